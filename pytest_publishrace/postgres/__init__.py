@@ -1,0 +1,1 @@
+"""Servers, databases, snapshots, the wire protocol and the proxy."""

@@ -1,0 +1,1 @@
+"""Actors, the barrier, the scheduler, the search and their reports."""
