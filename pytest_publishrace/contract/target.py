@@ -1,0 +1,112 @@
+"""All that the contract knows of an application."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from datetime import timedelta
+from typing import Any, Protocol, Self
+
+from pytest_publishrace.orchestrator.routes import Routes
+
+ACCEPTED = "accepted"
+"""The caller got the build. It has succeeded, or goes on in the background."""
+FAILED = "failed"
+"""The caller got the build, and it failed."""
+IN_PROGRESS = "publish_in_progress"
+SLUG_TAKEN = "slug_taken"
+WAIT = "wait"
+"""For agents only: told to wait for the running build."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the application is started with. Times are in seconds."""
+
+    database_url: str = field(repr=False)
+    """An empty database, unless the run has a template with the user's migrations."""
+    orchestrator_url: str
+    heartbeat_interval: float
+    stale_after: float
+    """Silence for this long counts as the owner's death."""
+    orchestrator_timeout: float
+    """How long to wait for a build before giving it up."""
+    smtp_host: str
+    smtp_port: int
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one caller was told."""
+
+    outcome: str
+    """`accepted`, `failed`, `publish_in_progress` or `slug_taken`; any other text is an error."""
+    deployment_id: object = None
+    """The deployment that the answer names. Ids are compared as text."""
+    detail: str = ""
+    """Shown in failures."""
+
+
+@dataclass(frozen=True)
+class Status:
+    """What a user sees of a project. Before its first publish, that is `Status()`."""
+
+    building: bool = False
+    live: bool = False
+    """Some release is being served."""
+    error: str | None = None
+    """The error on show, if any."""
+    deployment_id: object = None
+    """The latest deployment."""
+
+
+class Target(Protocol):
+    """An application under test. `Extras` lists what else it may have.
+
+    One start serves many checks, each with projects of its own. `start` may be called again
+    after `stop`, with a new database. `publish` and `status` are called from many threads.
+    """
+
+    def start(self, settings: Settings) -> None:
+        """Create the schema, and return when the application is ready."""
+
+    def stop(self) -> None:
+        """Also called after a `start` that raised."""
+
+    def create_project(self, name: str, owner_email: str) -> Any:
+        """Return whatever `publish` and `status` need to name the project."""
+
+    def publish(self, project: Any, slug: str) -> Answer:
+        """Return when the application answers: at the end of the build, or at once."""
+
+    def status(self, project: Any) -> Status: ...
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The optional attributes of a target. One that is missing or None has the value below."""
+
+    routes: Routes = field(default_factory=Routes)
+    """How the application talks to its orchestrator."""
+    stale_after: float = 300.0
+    """The application's threshold in seconds, if it cannot take the one in `Settings`."""
+    uses_timeout: bool = False
+    """The application obeys `Settings.orchestrator_timeout` (part of rule 15)."""
+    failure_subject: str | None = None
+    """Text in the subject of the "publish failed" mail to the project's owner (rule 13)."""
+    publish_as_workspace: Callable[[Any, str], Status] | None = None
+    """(project, slug): publish as the editor does, and return what it shows last (rule 14)."""
+    publish_as_agent: Callable[[Any, str], Answer] | None = None
+    """(project, slug): publish as an agent's tool does. A loser's outcome is `wait` (rule 14)."""
+    advance: Callable[[Any, timedelta], None] | None = None
+    """(race_db, delta): let time pass, in place of `race_db.advance(delta)`."""
+    reset: Callable[[], None] | None = None
+    """Forget in-memory state. Called before each run of a race."""
+    log: Callable[[], str] | None = None
+    """The application's output since the last call, shown when a check fails."""
+    skip: Mapping[int, str] = field(default_factory=dict)
+    """Rules that do not apply, each with the reason."""
+
+    @classmethod
+    def of(cls, target: Target) -> Self:
+        found = {part.name: getattr(target, part.name, None) for part in fields(cls)}
+        given: dict[str, Any] = {name: value for name, value in found.items() if value is not None}
+        return cls(**given)
