@@ -1,1 +1,98 @@
-"""Options and fixtures."""
+"""The server's options, its fixtures, and its line in the summary."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.postgres.settings import HELP, Settings
+
+if TYPE_CHECKING:
+    from pytest_publishrace.postgres.address import Address
+    from pytest_publishrace.postgres.server import Server
+
+_SETTINGS = pytest.StashKey[Settings]()
+_SERVER = pytest.StashKey[str]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("publishrace")
+    for name, text in HELP.items():
+        group.addoption(f"--publishrace-{name}", metavar=name.upper(), help=text)
+        parser.addini(f"publishrace_{name}", text)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    def ini(name: str) -> str:
+        value: str = config.getini(f"publishrace_{name}")
+        if name == "bindir" and value and not value.startswith("~") and config.inipath:
+            return str(config.inipath.parent / value)
+        return value
+
+    try:
+        config.stash[_SETTINGS] = Settings.read(
+            lambda name: config.getoption(f"publishrace_{name}"), ini
+        )
+    except PublishraceError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+@pytest.fixture(scope="session")
+def publishrace_migrate() -> Callable[[str], object] | None:
+    """Override this to return a function that takes a DSN and builds your schema.
+
+    It runs once, and each test gets a copy of the database that it leaves.
+    """
+    return None
+
+
+@pytest.fixture(scope="session")
+def _publishrace_server(pytestconfig: pytest.Config) -> Iterator[Server]:
+    from pytest_publishrace.postgres.servers import open_server
+
+    with open_server(pytestconfig.stash[_SETTINGS]) as server:
+        pytestconfig.stash[_SERVER] = server.description
+        yield server
+
+
+@pytest.fixture
+def _publishrace_address(
+    _publishrace_server: Server, publishrace_migrate: Callable[[str], object] | None
+) -> Iterator[Address]:
+    with _publishrace_server.database(publishrace_migrate) as address:
+        yield address
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if description := item.config.stash.get(_SERVER, None):
+        from pytest_publishrace.postgres.passwords import scrub
+
+        # xdist carries a report's attributes to the process that writes the summary.
+        vars(report)["publishrace_server"] = description
+        report.longrepr = _rewritten(report.longrepr, scrub)
+        report.sections = _rewritten(report.sections, scrub)
+    return report
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    reports = (report for group in terminalreporter.stats.values() for report in group)
+    for description in sorted({getattr(r, "publishrace_server", "") for r in reports} - {""}):
+        terminalreporter.write_line(f"publishrace: {description}")
+
+
+def _rewritten(value: Any, rewrite: Callable[[str], str]) -> Any:
+    """Apply `rewrite` to every text in pytest's tree of a traceback."""
+    if isinstance(value, str):
+        return rewrite(value)
+    if type(value) in (list, tuple):
+        return type(value)(_rewritten(part, rewrite) for part in value)
+    if type(value).__module__.startswith("_pytest.") and hasattr(value, "toterminal"):
+        vars(value).update({k: _rewritten(part, rewrite) for k, part in vars(value).items()})
+    return value

@@ -1,0 +1,98 @@
+"""A run's private folder: locked while the run lives, and removed with all that runs from it."""
+
+import fcntl
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from pytest_publishrace.postgres.janitor import if_killed, sign_of_life
+
+PREFIX = "publishrace-pg-"
+CONTAINER_MARK = "container"
+"""A file that says: a container has this folder's name."""
+STOPPED_MARK = "stopped"
+"""A file that says: the server has ended in good order, so no process need be looked for."""
+
+_MEMORY = Path("/dev/shm")
+_ROOM = 2 << 30
+_LONGEST_PARENT = 55  # macOS allows a socket path of 103 bytes
+_PROGRAMS = {"postgres", "postmaster", "initdb", "tar"}
+
+
+@contextmanager
+def private_folder(parent: Path | None = None) -> Iterator[Path]:
+    while True:
+        folder = (parent or _best_parent()) / f"{PREFIX}{os.urandom(6).hex()}"
+        with if_killed(remove, str(folder)), ExitStack() as stack:
+            folder.mkdir(mode=0o700)
+            with suppress(FileNotFoundError):
+                stack.enter_context(_locked(folder, fcntl.LOCK_EX))
+            if not folder.exists():
+                continue  # a neighbour swept it in the instant before it was locked
+            stack.callback(remove, str(folder))
+            yield folder
+            return
+
+
+def sweep() -> None:
+    """Remove what runs left behind that died together with their janitor."""
+    for parent in {_MEMORY, *_disk_parents()}:
+        for folder in parent.glob(PREFIX + "[0-9a-f]" * 12):
+            # Locked, gone already, or another user's: not ours to remove.
+            with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                remove(str(folder))
+
+
+def remove(path: str) -> None:
+    folder = Path(path)
+    if (folder / CONTAINER_MARK).exists():
+        from pytest_publishrace.postgres.container import remove_container
+
+        if not remove_container(folder.name):
+            return  # the folder stays, so that a later run tries again
+    elif not (folder / STOPPED_MARK).exists():
+        _end_processes(folder.name)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_processes(name: str) -> None:
+    import psutil
+
+    # SIGQUIT first, so that the server frees its shared memory. Backends carry the name as
+    # cluster_name, so they are found even if their parent is dead and they are paused.
+    for ending in (signal.SIGQUIT, signal.SIGKILL):
+        processes = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.name() in _PROGRAMS and name in " ".join(process.cmdline()):
+                    processes += [process, *process.children(recursive=True)]
+        for process in processes:
+            with suppress(psutil.Error):
+                process.send_signal(ending)
+                process.resume()
+        psutil.wait_procs(processes, timeout=2)
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    with sign_of_life(descriptor):
+        fcntl.flock(descriptor, how)
+        yield
+
+
+def _best_parent() -> Path:
+    if os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free >= _ROOM:
+        return _MEMORY
+    return _disk_parents()[0]
+
+
+def _disk_parents() -> list[Path]:
+    temporary = Path(tempfile.gettempdir())
+    fits = len(bytes(temporary)) <= _LONGEST_PARENT and "," not in str(temporary)
+    # Root's server runs as another user, who may be shut out of root's own temporary folder.
+    return [temporary, Path("/tmp")] if fits and os.geteuid() else [Path("/tmp")]

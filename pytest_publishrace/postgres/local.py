@@ -1,0 +1,76 @@
+"""A throwaway server from the binaries on this machine."""
+
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_publishrace.postgres import folders, programs
+from pytest_publishrace.postgres.address import Address
+from pytest_publishrace.postgres.binaries import Binaries
+from pytest_publishrace.postgres.cluster import FIRST_PASSWORD, USER, make_cluster
+from pytest_publishrace.postgres.passwords import cheap_verifier, new_password
+from pytest_publishrace.postgres.programs import Programs
+from pytest_publishrace.postgres.running import OWN_OPTIONS, THROWAWAY, Running, as_arguments
+
+_PORT = 5432  # only a part of the socket's name
+
+
+@contextmanager
+def local_server(
+    binaries: Binaries, parameters: dict[str, str], parent: Path | None = None
+) -> Iterator[Running]:
+    with folders.private_folder(parent) as folder:
+        runner = Programs(binaries, folder)
+        make_cluster(runner)
+        fixed = {
+            "listen_addresses": "",
+            "port": str(_PORT),
+            "unix_socket_directories": str(folder),
+            "cluster_name": folder.name,
+            # These segments are then files that go with the folder.
+            "dynamic_shared_memory_type": "mmap",
+        }
+        arguments = as_arguments({**THROWAWAY, **parameters, **fixed})
+        server = runner.start(binaries.folder / "postgres", "-D", runner.data, *arguments)
+        try:
+            address = _log_in(server, runner)
+            yield Running(address, f"local binaries in {binaries.folder}", True, runner.log)
+        finally:
+            _stop(server, folder)
+
+
+def _log_in(server: subprocess.Popen[bytes], runner: Programs) -> Address:
+    # Imported here, so that psycopg loads while the server starts.
+    from pytest_publishrace.postgres.admin import Admin, Unreachable
+
+    first = Address(str(runner.folder), _PORT, USER, FIRST_PASSWORD, "postgres", OWN_OPTIONS, True)
+    address = replace(first, password=new_password())
+    deadline = time.monotonic() + programs.PATIENCE
+    admin = Admin(first)
+    while True:
+        try:
+            admin.run(f"ALTER ROLE {USER} PASSWORD {{}}", cheap_verifier(address.password))
+            return address
+        except Unreachable as error:
+            if server.poll() is not None:
+                raise runner.failure("Postgres did not start") from None
+            if time.monotonic() > deadline:
+                raise runner.failure(f"Postgres was not ready in time. {error}") from None
+            time.sleep(0.003)
+        finally:
+            admin.close()
+
+
+def _stop(server: subprocess.Popen[bytes], folder: Path) -> None:
+    server.send_signal(signal.SIGQUIT)
+    # If it is slow or has crashed, removing the folder finds each process.
+    with suppress(subprocess.TimeoutExpired, OSError):
+        if server.wait(1) == 0:
+            (folder / folders.STOPPED_MARK).touch()
+    if server.returncode is None:
+        folders.remove(str(folder))
+        server.poll()
