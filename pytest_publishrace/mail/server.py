@@ -1,0 +1,169 @@
+"""A real SMTP server for tests, which can delay, duplicate, reorder and misroute mail."""
+
+import itertools
+import math
+import ssl
+import threading
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.mail import smtp
+from pytest_publishrace.mail.lease import Lease, checked_address, lease_alias
+from pytest_publishrace.mail.message import Mail
+from pytest_publishrace.mail.source import NEARBY, Duration, Source, Watch, duration
+from pytest_publishrace.race.outside import Outside
+
+_OVERTAKING_TIME = timedelta(minutes=1)
+
+
+@dataclass
+class _State:
+    mails: list[Mail] = field(default_factory=list)
+    """In order of receipt. Those dated in the future are on their way."""
+    orders: dict[str, tuple[Any, float]] = field(default_factory=dict)
+    """Each kind of mischief, with its setting and the number of messages still to get it."""
+    overtaken: tuple[str, ...] = ()
+    ahead: timedelta = timedelta()
+
+    def copy(self) -> "_State":
+        return replace(self, mails=list(self.mails), orders=dict(self.orders))
+
+
+class MailServer(Source):
+    """Accepts any sender, recipient and login. With `tls`, it offers STARTTLS."""
+
+    host = smtp.HOST
+    default_timeout = 5.0
+
+    def __init__(self, outside: Outside | None = None, tls: ssl.SSLContext | None = None) -> None:
+        self._state = _State()
+        self._changed = threading.Condition()
+        self._ids = itertools.count()
+        self._outside = outside or Outside()
+        self._listener = smtp.Listener(self._accept, tls)
+        self.port = self._listener.port
+        self.name = self.url = f"smtp://{self.host}:{self.port}"
+        self._outside.services.append(self)
+
+    def lease(self, window: Duration = 3600) -> Lease:
+        return lease_alias(self, "inbox@example.test", window)
+
+    @property
+    def messages(self) -> list[Mail]:
+        """All mail that has arrived, whoever it is for, oldest first."""
+        with self._changed:
+            now = self.now()
+            return [mail for mail in self._state.mails if mail.received_at <= now]
+
+    def delay(self, by: Duration, count: int | None = 1) -> None:
+        """Accept the next `count` messages (None: all) at once, and deliver them later."""
+        self._order("delay", duration("delay", by), count)
+
+    def duplicate(self, copies: int = 2, count: int | None = 1) -> None:
+        """Deliver each of the next messages that many times in all."""
+        if not isinstance(copies, int) or not 1 <= copies <= 1000:
+            raise PublishraceError(f"copies must be from 1 to 1000: {copies!r}")
+        self._order("duplicate", copies, count)
+
+    def reorder(self, count: int = 1) -> None:
+        """Hold the next messages until one more overtakes them, or for a minute if none does."""
+        self._order("reorder", True, count)
+
+    def misroute(self, to: str = "elsewhere@example.test", count: int | None = 1) -> None:
+        """Deliver the next messages to that address instead of their own."""
+        self._order("misroute", checked_address(to), count)
+
+    def advance(self, by: Duration) -> None:
+        """Move the clock of this server and its leases. Delayed mail arrives as it falls due."""
+        with self._changed:
+            self._state.ahead += duration("advance", by)
+            self._changed.notify_all()
+
+    def now(self) -> datetime:
+        return datetime.now(UTC) + self._state.ahead
+
+    def watch(self, deadline: float) -> Watch:
+        return _Watch(self)
+
+    def nearby(self, deadline: float) -> list[Mail]:
+        with self._changed:
+            return self._state.mails[max(len(self.messages) - NEARBY, 0) :]
+
+    def save(self) -> _State:
+        with self._changed:
+            return self._state.copy()
+
+    def restore(self, saved: _State) -> None:
+        with self._changed:
+            self._state = saved.copy()
+
+    def close(self) -> None:
+        self._listener.close()
+        if self in self._outside.services:
+            self._outside.services.remove(self)
+
+    def _order(self, kind: str, setting: object, count: int | None) -> None:
+        if count is not None and (not isinstance(count, int) or count < 0):
+            raise PublishraceError(f"count must be a number of messages, or None: {count!r}")
+        with self._changed:
+            self._state.orders[kind] = setting, math.inf if count is None else count
+
+    def _take(self, kind: str, default: Any = None) -> Any:
+        setting, left = self._state.orders.get(kind, (None, 0))
+        if not left:
+            return default
+        self._state.orders[kind] = setting, left - 1
+        return setting
+
+    def _accept(self, raw: bytes, recipients: tuple[str, ...], peer_port: int) -> None:
+        mail = Mail(raw, self.now(), self.now(), self.name, "", recipients)
+        with self._outside.step("mail", "send", repr(mail.subject[:80]), peer_port), self._changed:
+            self._deliver(mail)
+            self._changed.notify_all()
+
+    def _deliver(self, mail: Mail) -> None:
+        state, now = self._state, self.now()
+        if wrong := self._take("misroute"):
+            trace = f"X-Misrouted-From: {', '.join(mail.envelope)}\r\n".encode(errors="replace")
+            mail = replace(mail, raw=trace + mail.raw, envelope=(wrong,))
+        held = self._take("reorder")
+        due = now + self._take("delay", timedelta()) + (_OVERTAKING_TIME if held else timedelta())
+        ids = [str(next(self._ids)) for _ in range(self._take("duplicate", 1))]
+        state.mails += [replace(mail, id=id, received_at=due, seen_at=due) for id in ids]
+        if held:
+            state.overtaken += tuple(ids)
+        elif state.overtaken:
+            late = [m for m in state.mails if m.id in state.overtaken and m.received_at > now]
+            state.mails = [m for m in state.mails if m not in late]
+            state.mails += [replace(m, received_at=due, seen_at=due) for m in late]
+            state.overtaken = ()
+        state.mails.sort(key=lambda each: each.received_at)
+
+
+class _Watch(Watch):
+    """Keeps no mail of its own, so it follows the server through a race's restores."""
+
+    def __init__(self, server: MailServer) -> None:
+        self._server = server
+        self._earlier = {mail.id for mail in server.messages}
+        self._last_look = threading.local()
+
+    def arrived(self, deadline: float) -> list[Mail]:
+        with self._server._changed:
+            mails = self._server.messages
+            self._last_look.view = len(mails), self._server._state.ahead
+        return [mail for mail in mails if mail.id not in self._earlier]
+
+    def final(self) -> list[Mail]:
+        return [mail for mail in self._server.save().mails if mail.id not in self._earlier]
+
+    def wait(self, seconds: float) -> None:
+        server = self._server
+        with server._changed:
+            count = len(server.messages)
+            if self._last_look.view == (count, server._state.ahead):
+                for mail in server._state.mails[count : count + 1]:
+                    seconds = min(seconds, (mail.received_at - server.now()).total_seconds())
+                server._changed.wait(seconds)
