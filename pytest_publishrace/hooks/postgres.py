@@ -26,16 +26,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    def ini(name: str) -> str:
-        value: str = config.getini(f"publishrace_{name}")
-        if name == "bindir" and value and not value.startswith("~") and config.inipath:
-            return str(config.inipath.parent / value)
-        return value
-
     try:
-        config.stash[_SETTINGS] = Settings.read(
-            lambda name: config.getoption(f"publishrace_{name}"), ini
-        )
+        config.stash[_SETTINGS] = Settings.from_pytest(config)
     except PublishraceError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -3,7 +3,6 @@
 import selectors
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import psycopg
 from psycopg import pq, sql
@@ -11,6 +10,7 @@ from psycopg import pq, sql
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres import programs
 from pytest_publishrace.postgres.address import Address
+from pytest_publishrace.postgres.binaries import OLDEST
 from pytest_publishrace.postgres.passwords import scrub
 
 Rows = list[list[str]]
@@ -72,6 +72,11 @@ class Admin:
             self.close()
         if self._connection is None:
             self._connection = connect(self._address.keywords, self._name)
+            if (major := self._connection.info.server_version // 10_000) < OLDEST:
+                self.close()
+                raise PublishraceError(
+                    f"The server is Postgres {major}; {OLDEST} is the oldest usable."
+                )
             self.send(_SESSION)
             self.collect()
         query = sql.SQL(statement).format(*values) if values else sql.SQL(statement)
@@ -103,8 +108,7 @@ class Admin:
 
     def close(self) -> None:
         if self._connection is not None:
-            with suppress(psycopg.Error):
-                self._connection.close()
+            self._connection.close()
         self._connection, self._unanswered = None, False
 
     def _lost(self, reason: str) -> Unreachable:
@@ -114,7 +118,7 @@ class Admin:
 
 def _await_results(connection: pq.abc.PGconn) -> list[pq.abc.PGresult]:
     deadline = time.monotonic() + programs.PATIENCE
-    results = []
+    results: list[pq.abc.PGresult] = []
     with selectors.PollSelector() as selector:
         selector.register(connection.socket, selectors.EVENT_READ)
         while True:

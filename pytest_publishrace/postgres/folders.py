@@ -13,7 +13,7 @@ from pytest_publishrace.postgres.janitor import if_killed, sign_of_life
 
 PREFIX = "publishrace-pg-"
 CONTAINER_MARK = "container"
-"""A file that says: a container has this folder's name."""
+"""A file that says: a container has this folder's name. It holds the engine's address."""
 STOPPED_MARK = "stopped"
 """A file that says: the server has ended in good order, so no process need be looked for."""
 
@@ -24,9 +24,9 @@ _PROGRAMS = {"postgres", "postmaster", "initdb", "tar"}
 
 
 @contextmanager
-def private_folder(parent: Path | None = None) -> Iterator[Path]:
+def private_folder() -> Iterator[Path]:
     while True:
-        folder = (parent or _best_parent()) / f"{PREFIX}{os.urandom(6).hex()}"
+        folder = _best_parent() / f"{PREFIX}{os.urandom(6).hex()}"
         with if_killed(remove, str(folder)), ExitStack() as stack:
             folder.mkdir(mode=0o700)
             with suppress(FileNotFoundError):
@@ -49,10 +49,10 @@ def sweep() -> None:
 
 def remove(path: str) -> None:
     folder = Path(path)
-    if (folder / CONTAINER_MARK).exists():
+    if (mark := folder / CONTAINER_MARK).exists():
         from pytest_publishrace.postgres.container import remove_container
 
-        if not remove_container(folder.name):
+        if not remove_container(folder.name, mark.read_text()):
             return  # the folder stays, so that a later run tries again
     elif not (folder / STOPPED_MARK).exists():
         _end_processes(folder.name)

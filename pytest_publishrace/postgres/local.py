@@ -2,28 +2,29 @@
 
 import signal
 import subprocess
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
-from pytest_publishrace.postgres import folders, programs
+from pytest_publishrace.postgres import folders
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.binaries import Binaries
 from pytest_publishrace.postgres.cluster import FIRST_PASSWORD, USER, make_cluster
-from pytest_publishrace.postgres.passwords import cheap_verifier, new_password
 from pytest_publishrace.postgres.programs import Programs
-from pytest_publishrace.postgres.running import OWN_OPTIONS, THROWAWAY, Running, as_arguments
+from pytest_publishrace.postgres.running import (
+    OWN_OPTIONS,
+    THROWAWAY,
+    Running,
+    as_arguments,
+    log_in,
+)
 
 _PORT = 5432  # only a part of the socket's name
 
 
 @contextmanager
-def local_server(
-    binaries: Binaries, parameters: dict[str, str], parent: Path | None = None
-) -> Iterator[Running]:
-    with folders.private_folder(parent) as folder:
+def local_server(binaries: Binaries, parameters: dict[str, str]) -> Iterator[Running]:
+    with folders.private_folder() as folder:
         runner = Programs(binaries, folder)
         make_cluster(runner)
         fixed = {
@@ -37,32 +38,11 @@ def local_server(
         arguments = as_arguments({**THROWAWAY, **parameters, **fixed})
         server = runner.start(binaries.folder / "postgres", "-D", runner.data, *arguments)
         try:
-            address = _log_in(server, runner)
+            first = Address(str(folder), _PORT, USER, FIRST_PASSWORD, "postgres", OWN_OPTIONS, True)
+            address = log_in(first, lambda: server.poll() is None, runner.log, pause=0.003)
             yield Running(address, f"local binaries in {binaries.folder}", True, runner.log)
         finally:
             _stop(server, folder)
-
-
-def _log_in(server: subprocess.Popen[bytes], runner: Programs) -> Address:
-    # Imported here, so that psycopg loads while the server starts.
-    from pytest_publishrace.postgres.admin import Admin, Unreachable
-
-    first = Address(str(runner.folder), _PORT, USER, FIRST_PASSWORD, "postgres", OWN_OPTIONS, True)
-    address = replace(first, password=new_password())
-    deadline = time.monotonic() + programs.PATIENCE
-    admin = Admin(first)
-    while True:
-        try:
-            admin.run(f"ALTER ROLE {USER} PASSWORD {{}}", cheap_verifier(address.password))
-            return address
-        except Unreachable as error:
-            if server.poll() is not None:
-                raise runner.failure("Postgres did not start") from None
-            if time.monotonic() > deadline:
-                raise runner.failure(f"Postgres was not ready in time. {error}") from None
-            time.sleep(0.003)
-        finally:
-            admin.close()
 
 
 def _stop(server: subprocess.Popen[bytes], folder: Path) -> None:

@@ -46,12 +46,11 @@ class Programs:
         try:
             status = process.wait(PATIENCE)
         except subprocess.TimeoutExpired:
-            raise self.failure(f"{name} did not finish in {PATIENCE:g} s") from None
+            process.kill()
+            process.wait()
+            raise PublishraceError(f"{name} did not end in {PATIENCE:g} s.{self.log()}") from None
         if status:
-            raise self.failure(f"{name} failed with status {status}")
-
-    def failure(self, what: str) -> PublishraceError:
-        return PublishraceError(f"{what} (programs from {self.binaries.folder}).{self.log()}")
+            raise PublishraceError(f"{name} failed with status {status}.{self.log()}")
 
     def log(self) -> str:
         """The end of the log, as a paragraph to add to an error."""
@@ -62,7 +61,7 @@ class Programs:
             return f"\nThe server's log cannot be read: {error}"
         # On a full disk the log cannot say so itself.
         note = f"\nNo space is left in {self.folder.parent}." if full else ""
-        return "\n  ".join([f"{note}\nThe server's log:", *lines])
+        return "\n  ".join([f"{note}\nThe log of Postgres from {self.binaries.folder}:", *lines])
 
     def _step_down(self) -> None:
         user, group = 65534, 65534

@@ -1,9 +1,14 @@
 """What the three sources of a server have in common."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.postgres import programs
 from pytest_publishrace.postgres.address import Address
+from pytest_publishrace.postgres.passwords import cheap_verifier, new_password
 
 THROWAWAY = {
     "fsync": "off",
@@ -44,3 +49,26 @@ class Running:
 
 def as_arguments(parameters: dict[str, str]) -> list[str]:
     return [word for name, value in parameters.items() for word in ("-c", f"{name}={value}")]
+
+
+def log_in(
+    first: Address, alive: Callable[[], bool], log: Callable[[], str], pause: float
+) -> Address:
+    """Wait for a server that we started, and give it a password for this run alone."""
+    # Imported here, so that psycopg loads while the server starts.
+    from pytest_publishrace.postgres.admin import Admin, Unreachable
+
+    address = replace(first, password=new_password())
+    deadline = time.monotonic() + programs.PATIENCE
+    with closing(Admin(first)) as admin:
+        while True:
+            try:
+                admin.run("ALTER ROLE CURRENT_USER PASSWORD {}", cheap_verifier(address.password))
+                return address
+            except Unreachable as error:
+                if not alive():
+                    raise PublishraceError(f"Postgres did not start.{log()}") from None
+                if time.monotonic() > deadline:
+                    late = f"Postgres was not ready in {programs.PATIENCE:g} s."
+                    raise PublishraceError(f"{late} {error}{log()}") from None
+            time.sleep(pause)

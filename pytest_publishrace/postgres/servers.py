@@ -35,7 +35,7 @@ def open_server(settings: Settings | None = None) -> Iterator[Server]:
             raise PublishraceError(f"Cannot start Postgres: {error}") from error
         from pytest_publishrace.postgres.server import Server
 
-        yield stack.enter_context(Server(running))
+        yield Server(running, stack)
 
 
 def _start(settings: Settings, stack: ExitStack) -> Running:

@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pytest_publishrace.errors import PublishraceError
+
+if TYPE_CHECKING:
+    import pytest
 
 DEFAULT_IMAGE = "postgres:17-alpine"
 SOURCES = ("auto", "local", "container")
@@ -42,6 +45,16 @@ class Settings(NamedTuple):
             if given := [value.strip() for value in values if value and value.strip()]:
                 found[name] = given[0]
         return cls(**found).checked()
+
+    @classmethod
+    def from_pytest(cls, config: "pytest.Config") -> "Settings":
+        def ini(name: str) -> str:
+            value: str = config.getini(f"publishrace_{name}")
+            if name == "bindir" and value and not value.startswith("~") and config.inipath:
+                return str(config.inipath.parent / value)
+            return value
+
+        return cls.read(lambda name: config.getoption(f"publishrace_{name}"), ini)
 
     def checked(self) -> "Settings":
         __tracebackhide__ = True
