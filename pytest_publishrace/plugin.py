@@ -5,4 +5,5 @@ pytest_plugins = [
     "pytest_publishrace.hooks.race",
     "pytest_publishrace.hooks.mail",
     "pytest_publishrace.hooks.contract",
+    "pytest_publishrace.hooks.django",
 ]
