@@ -1,0 +1,42 @@
+"""The placeholders that every part of a configuration may use."""
+
+import math
+import sys
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from pytest_publishrace.contract.target import Settings
+
+
+def durations(name: str, seconds: float) -> dict[str, float]:
+    # Whole numbers have no ".0", which an integer parser would refuse.
+    return {
+        f"{name}_s": int(seconds) if seconds % 1 == 0 else seconds,
+        f"{name}_ms": round(seconds * 1000),
+        f"{name}_whole_s": math.ceil(seconds),
+    }
+
+
+def service_values(settings: Settings, port: int) -> dict[str, Any]:
+    database, orchestrator = urlsplit(settings.database_url), urlsplit(settings.orchestrator_url)
+    return {
+        "port": port,
+        "python": sys.executable,
+        "database_url": settings.database_url,
+        "db_host": database.hostname,
+        "db_port": database.port,
+        "db_user": unquote(database.username or ""),
+        "db_password": unquote(database.password or ""),
+        "db_name": unquote(database.path[1:]),
+        "orchestrator_url": settings.orchestrator_url,
+        "orchestrator_host": orchestrator.hostname,
+        "orchestrator_port": orchestrator.port,
+        "smtp_host": settings.smtp_host,
+        "smtp_port": settings.smtp_port,
+        **durations("heartbeat", settings.heartbeat_interval),
+        **durations("stale_after", settings.stale_after),
+        **durations("orchestrator_timeout", settings.orchestrator_timeout),
+    }
+
+
+SERVICE_NAMES = frozenset(service_values(Settings("", "", 0, 0, 0, "", 0), 0))
