@@ -83,8 +83,18 @@ def read_config(path: Path) -> Config:
     known.add("slug")
     agent, workspace = table["publish_as_agent"], table["publish_as_workspace"]
     config = Config(
-        *(folder, env, start, host, port, ready, table["timeout"].seconds(60)),
-        *(migrate, setup, advance, reset, create_project),
+        folder=folder,
+        env=env,
+        start=start,
+        host=host,
+        port=port,
+        ready=ready,
+        timeout=table["timeout"].seconds(60),
+        migrate=migrate,
+        setup=setup,
+        advance=advance,
+        reset=reset,
+        create_project=create_project,
         publish=read_publish(table["publish"], known, headers, PUBLISH_OUTCOMES),
         status=read_status(table["status"], known, headers),
         agent=read_publish(agent, known, headers, AGENT_OUTCOMES) if agent.given else None,

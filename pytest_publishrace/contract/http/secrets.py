@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 MASK = "***"
-_SHORTEST = 4
+_SHORTEST = 6  # Masking "test" or "true" wherever it occurs would ruin the log.
 _SECRET_NAME = re.compile(r"secret|token|pass|key|auth|cookie|credential|session|jwt", re.I)
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/@]+(?=@)")
 _JSON_FIELD = re.compile(r'("[\w-]{0,40}(?:secret|token|password|key)"\s*:\s*")[^"]+', re.I)
+_JWT = re.compile(r"\beyJ[\w-]+\.[\w.-]+")
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -19,7 +20,7 @@ class Secrets:
 
     def add(self, value: object) -> None:
         text = str(value)
-        if len(text) >= _SHORTEST and text.lower() not in ("true", "false", "none"):
+        if len(text) >= _SHORTEST:
             self._known.update((text, quote(text, safe=""), json.dumps(text)[1:-1]))
 
     def add_named(self, values: Mapping[str, object]) -> None:
@@ -30,7 +31,7 @@ class Secrets:
                 self.add(re.sub(r"(?i)^(bearer|basic|token) +", "", str(value)))
 
     def hide(self, text: str) -> str:
-        text = _CONTROL.sub("", text)
+        text = _JWT.sub(MASK, _CONTROL.sub("", text))
         for secret in sorted(self._known.copy(), key=len, reverse=True):
             text = text.replace(secret, MASK)
         return _JSON_FIELD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))

@@ -55,8 +55,8 @@ class Service:
         self._secrets.add_named({**self._env, **self.values})
         for value in outer.values():
             self._secrets.add(value)
-        self.client = Client(f"http://{config.host}:{port}", self._secrets)
-        stack.callback(self.client.close)
+        self._client = Client(f"http://{config.host}:{port}", self._secrets)
+        stack.callback(self._client.close)
 
     def start(self) -> None:
         self.values |= self.run(self._config.migrate, {})
@@ -70,9 +70,14 @@ class Service:
                 "service use another database: check the names of the variables in `env`"
             )
         self.values |= self.run(self._config.setup, {})
+        self._client.recent.clear()  # A login's reply is not for the log.
 
     def log(self) -> str:
-        return self._secrets.hide(self._output.take())
+        """The service's output and the last requests to it, since the last call."""
+        lines, recent = [self._output.take().rstrip()], self._client.recent
+        if recent:
+            lines += ["", "The last requests:", *(recent.popleft() for _ in range(len(recent)))]
+        return self._secrets.hide("\n".join(lines).strip())
 
     def run(self, steps: Sequence[Step], more: Values) -> dict[str, Any]:
         """Returns `more` and what the steps saved."""
@@ -89,7 +94,7 @@ class Service:
     def send(self, request: Request, more: Values, patient: bool = False) -> Reply:
         timeout = None if patient else self._config.timeout
         try:
-            return self.client.send(request, {**self.values, **more}, timeout)
+            return self._client.send(request, {**self.values, **more}, timeout)
         except PublishraceError as error:
             if self._process and (ending := self._process.ending()):
                 raise PublishraceError(f"{error}. The service {ending}") from None
@@ -151,7 +156,7 @@ class Service:
     def _wait_until_ready(self, process: Process) -> None:
         path = templates.fill_url(self._config.ready, self.values)
         deadline = time.monotonic() + self._config.timeout
-        while problem := self.client.not_ready(path, max(deadline - time.monotonic(), 0.5)):
+        while problem := self._client.not_ready(path, max(deadline - time.monotonic(), 0.5)):
             if ending := process.ending():
                 raise self._error(f"the service {ending} before it was ready")
             if time.monotonic() > deadline:
@@ -162,9 +167,9 @@ class Service:
             time.sleep(0.02)
 
     def _error(self, problem: str) -> PublishraceError:
-        log = self.log().rstrip()
-        shown = self._secrets.hide(problem)
-        return PublishraceError(f"{shown}\nThe service's output:\n{log}" if log else shown)
+        if output := self._output.take().rstrip():
+            problem += f"\nThe service's output:\n{output}"
+        return PublishraceError(self._secrets.hide(problem))
 
 
 def _free_port(config: Config) -> int:

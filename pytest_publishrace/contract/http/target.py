@@ -68,9 +68,7 @@ class HttpTarget:
     def log(self) -> str:
         if self._started is None:
             return ""
-        recent, lines = self._started.client.recent, [self._started.log().rstrip()]
-        if recent:
-            lines += ["", "The last requests:", *(recent.popleft() for _ in range(len(recent)))]
+        lines = [self._started.log()]
         for place, found in self._found.copy().items():
             if not found:
                 lines.append(f"No status reply so far has had {place}. Is {place.key} right?")

@@ -1,0 +1,25 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+SERVICES = Path(__file__).parents[2] / "fixtures" / "services"
+
+
+@pytest.fixture(scope="session")
+def node_folder():
+    """The Node service, with its packages installed."""
+    if not shutil.which("npm"):
+        pytest.skip("needs Node.js and npm")
+    folder = SERVICES / "node"
+    with FileLock(folder / "node_modules" / ".installing"):
+        if not (folder / "node_modules" / ".package-lock.json").exists():
+            subprocess.run(["npm", "install", "--no-audit", "--no-fund"], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def address(_publishrace_address):
+    return _publishrace_address
