@@ -96,9 +96,12 @@ def near_misses(mails: Iterable[Mail], terms: Terms) -> list[NearMiss]:
         stranger = Cause.NO_LABEL in found and Cause.OTHER_INBOX in found and not terms.subject
         if found and (own or not (Cause.OTHER_SUBJECT in found or stranger)):
             near.append(NearMiss(mail, own, found))
-    near.sort(key=lambda miss: miss.mail.received_at, reverse=True)
-    near.sort(key=lambda miss: (not miss.own, Cause.BEFORE_WINDOW in miss.faults, len(miss.faults)))
-    return near
+    return sorted(near, key=_likeness)[::-1]
+
+
+def _likeness(miss: NearMiss) -> tuple[object, ...]:
+    fresh, titled = Cause.BEFORE_WINDOW not in miss.faults, Cause.OTHER_SUBJECT not in miss.faults
+    return miss.own, titled, fresh, -len(miss.faults), miss.mail.received_at
 
 
 def describe(mail: Mail) -> str:

@@ -59,8 +59,9 @@ class Lease:
         self._watch = source.watch(time.monotonic() + min(length.total_seconds(), OPENING_TIME))
         self.start = source.now()
         self.end = self.start + length
-        self._released = False
-        self._log("leased", address=self.address, start=stamp(self.start), end=stamp(self.end))
+        self._lost: Cause | None = None
+        times = {"start": stamp(self.start), "end": stamp(self.end)}
+        self._log("leased", address=self.address, label=self.label, **times)
 
     def __repr__(self) -> str:
         return f"<Lease {self.id} of {self.address} until {stamp(self.end)}>"
@@ -94,7 +95,7 @@ class Lease:
 
     def assert_no_mail(self, subject: str | None = None, within: Duration | None = None) -> None:
         __tracebackhide__ = True
-        if self.remaining < 0:  # nothing sent now could fail the check
+        if self.remaining < 0 and not self._lost:  # nothing sent now could fail the check
             raise self._miss(subject, [], True)
         self._count(subject, within, expected=0)
 
@@ -105,8 +106,8 @@ class Lease:
         return self._accept(self._count(subject, within, expected=1)[0])
 
     def release(self) -> None:
-        if not self._released:
-            self._released = True
+        if self._lost is not Cause.NO_LEASE:
+            self._lost = Cause.NO_LEASE
             self.end = min(self.end, self._source.now())
             if self._claim:
                 self._claim.release()
@@ -158,11 +159,11 @@ class Lease:
 
     def _require_held(self, subject: str | None) -> None:
         __tracebackhide__ = True
-        if self._released:
-            raise self._report(Cause.NO_LEASE, self._terms(subject), [], False)
-        if self._claim and self.remaining > 0 and not self._claim.held():
-            self.end = min(self.end, self._source.now())
-            raise self._report(Cause.EXPIRED, self._terms(subject), [], True)
+        # A claim outlasts its window, so one that is gone before the window closed was taken.
+        if self._claim and not self._lost and not self._claim.held() and self.remaining > 0:
+            self._lost, self.end = Cause.EXPIRED, self._source.now()
+        if self._lost:
+            raise self._report(self._lost, self._terms(subject), [], self._lost is Cause.EXPIRED)
 
     def _accept(self, mail: Mail) -> Mail:
         self._log(

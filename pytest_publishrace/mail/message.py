@@ -1,7 +1,7 @@
 """One received message, decoded. No input makes reading it raise."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from email import message_from_bytes, policy
 from email.message import EmailMessage
@@ -25,7 +25,7 @@ class Mail:
     """When we first saw it, by the lease's clock."""
     mailbox: str
     id: str
-    envelope: tuple[str, ...] = field(default=())
+    envelope: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Mail {self.subject!r} received {self.received_at.isoformat()}>"

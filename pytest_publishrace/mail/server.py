@@ -4,8 +4,11 @@ import itertools
 import math
 import ssl
 import threading
+import time
+from bisect import bisect_left, bisect_right, insort
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from typing import Any
 
 from pytest_publishrace.errors import PublishraceError
@@ -16,6 +19,7 @@ from pytest_publishrace.mail.source import NEARBY, Duration, Source, Watch, dura
 from pytest_publishrace.race.outside import Outside
 
 _OVERTAKING_TIME = timedelta(minutes=1)
+_RECEIPT = attrgetter("received_at")
 
 
 @dataclass
@@ -24,7 +28,8 @@ class _State:
     """In order of receipt. Those dated in the future are on their way."""
     orders: dict[str, tuple[Any, float]] = field(default_factory=dict)
     """Each kind of mischief, with its setting and the number of messages still to get it."""
-    overtaken: tuple[str, ...] = ()
+    held: tuple[Mail, ...] = ()
+    """Those of `mails` that wait to be overtaken."""
     ahead: timedelta = timedelta()
 
     def copy(self) -> "_State":
@@ -39,6 +44,7 @@ class MailServer(Source):
 
     def __init__(self, outside: Outside | None = None, tls: ssl.SSLContext | None = None) -> None:
         self._state = _State()
+        self._epoch = datetime.now(UTC) - timedelta(seconds=time.monotonic())
         self._changed = threading.Condition()
         self._ids = itertools.count()
         self._outside = outside or Outside()
@@ -54,8 +60,7 @@ class MailServer(Source):
     def messages(self) -> list[Mail]:
         """All mail that has arrived, whoever it is for, oldest first."""
         with self._changed:
-            now = self.now()
-            return [mail for mail in self._state.mails if mail.received_at <= now]
+            return self._state.mails[: self._count_arrived()]
 
     def delay(self, by: Duration, count: int | None = 1) -> None:
         """Accept the next `count` messages (None: all) at once, and deliver them later."""
@@ -82,14 +87,14 @@ class MailServer(Source):
             self._changed.notify_all()
 
     def now(self) -> datetime:
-        return datetime.now(UTC) + self._state.ahead
+        return self._epoch + timedelta(seconds=time.monotonic()) + self._state.ahead
 
     def watch(self, deadline: float) -> Watch:
         return _Watch(self)
 
     def nearby(self, deadline: float) -> list[Mail]:
         with self._changed:
-            return self._state.mails[max(len(self.messages) - NEARBY, 0) :]
+            return self._state.mails[max(self._count_arrived() - NEARBY, 0) :]
 
     def save(self) -> _State:
         with self._changed:
@@ -103,6 +108,9 @@ class MailServer(Source):
         self._listener.close()
         if self in self._outside.services:
             self._outside.services.remove(self)
+
+    def _count_arrived(self) -> int:
+        return bisect_right(self._state.mails, self.now(), key=_RECEIPT)
 
     def _order(self, kind: str, setting: object, count: int | None) -> None:
         if count is not None and (not isinstance(count, int) or count < 0):
@@ -130,16 +138,17 @@ class MailServer(Source):
             mail = replace(mail, raw=trace + mail.raw, envelope=(wrong,))
         held = self._take("reorder")
         due = now + self._take("delay", timedelta()) + (_OVERTAKING_TIME if held else timedelta())
-        ids = [str(next(self._ids)) for _ in range(self._take("duplicate", 1))]
-        state.mails += [replace(mail, id=id, received_at=due, seen_at=due) for id in ids]
-        if held:
-            state.overtaken += tuple(ids)
-        elif state.overtaken:
-            late = [m for m in state.mails if m.id in state.overtaken and m.received_at > now]
-            state.mails = [m for m in state.mails if m not in late]
-            state.mails += [replace(m, received_at=due, seen_at=due) for m in late]
-            state.overtaken = ()
-        state.mails.sort(key=lambda each: each.received_at)
+        copies = [mail] * self._take("duplicate", 1)
+        if not held:
+            copies += (overtaken := [each for each in state.held if each.received_at > now])
+            for each in overtaken:
+                state.mails.remove(each)
+            state.held = ()
+        for copy in copies:
+            delivered = replace(copy, id=str(next(self._ids)), received_at=due, seen_at=due)
+            insort(state.mails, delivered, key=_RECEIPT)
+            if held:
+                state.held += (delivered,)
 
 
 class _Watch(Watch):
@@ -147,23 +156,28 @@ class _Watch(Watch):
 
     def __init__(self, server: MailServer) -> None:
         self._server = server
-        self._earlier = {mail.id for mail in server.messages}
+        self._start = server.now()
         self._last_look = threading.local()
 
     def arrived(self, deadline: float) -> list[Mail]:
         with self._server._changed:
-            mails = self._server.messages
-            self._last_look.view = len(mails), self._server._state.ahead
-        return [mail for mail in mails if mail.id not in self._earlier]
+            count = self._server._count_arrived()
+            self._last_look.view = count, self._server._state.ahead
+            return self._since_start(count)
 
     def final(self) -> list[Mail]:
-        return [mail for mail in self._server.save().mails if mail.id not in self._earlier]
+        with self._server._changed:
+            return self._since_start(None)
 
     def wait(self, seconds: float) -> None:
         server = self._server
         with server._changed:
-            count = len(server.messages)
+            count = server._count_arrived()
             if self._last_look.view == (count, server._state.ahead):
                 for mail in server._state.mails[count : count + 1]:
                     seconds = min(seconds, (mail.received_at - server.now()).total_seconds())
                 server._changed.wait(seconds)
+
+    def _since_start(self, stop: int | None) -> list[Mail]:
+        mails = self._server._state.mails
+        return mails[bisect_left(mails, self._start, key=_RECEIPT) : stop]

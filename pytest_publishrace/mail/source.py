@@ -18,6 +18,7 @@ NEARBY = 10
 """How many earlier messages of a mailbox are read to explain a miss."""
 CLOCK_SKEW = 5.0
 OPENING_TIME = 30.0
+SHORTEST_TRY, _LONGEST_TRY = 3.0, 15.0
 
 
 class Watch(ABC):
@@ -74,7 +75,7 @@ def retry(attempt: Callable[[float], T], deadline: float) -> T:
     pause = 0.0
     while True:
         try:
-            return attempt(min(max(deadline - time.monotonic(), 3.0), 15.0))
+            return attempt(min(max(deadline - time.monotonic(), SHORTEST_TRY), _LONGEST_TRY))
         except Unreachable:
             left = deadline - time.monotonic()
             # The first failure is often just a connection that the server has since closed.

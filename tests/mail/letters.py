@@ -1,12 +1,14 @@
 """Write and send mail as an application would."""
 
 import smtplib
+import sys
 from email import policy
 from email.message import EmailMessage
 
 import pytest
 
 from pytest_publishrace import MailNotFound
+from tests.mail import sender
 
 
 def letter(to, subject="Report", body="All is well.", **headers):
@@ -34,3 +36,8 @@ def miss(lease, subject="Report", timeout=0):
     with pytest.raises(MailNotFound) as caught:
         lease.wait_for(subject, timeout)
     return caught.value
+
+
+def sending(port, subject):
+    """The end of a `publishrace mail check` command line."""
+    return ["--", sys.executable, "-IS", sender.__file__, str(port), subject]

@@ -1,0 +1,172 @@
+"""A real mailbox, read with EXAMINE and PEEK so that nothing in it changes."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+from imapclient import IMAPClient
+from imapclient.exceptions import IMAPClientError
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.mail.imap_account import Account, Security
+from pytest_publishrace.mail.message import Mail
+from pytest_publishrace.mail.source import (
+    CLOCK_SKEW,
+    NEARBY,
+    SHORTEST_TRY,
+    Duration,
+    Source,
+    Watch,
+    duration,
+    retry,
+)
+from pytest_publishrace.mail.tls import CaFile
+
+T = TypeVar("T")
+
+_POLL = 2.0
+_BATCH = 200
+_OTHER_FOLDERS = 8
+_NOT_DELIVERED_TO = {rb"\noselect", rb"\nonexistent", rb"\sent", rb"\drafts", rb"\all"}
+
+
+class Imap(Source):
+    """One folder of an account. With neither password nor token, the environment gives one."""
+
+    def __init__(
+        self,
+        host: str,
+        user: str,
+        *,
+        password: str | None = None,
+        token: str | None = None,
+        port: int | None = None,
+        folder: str = "INBOX",
+        security: Security = "tls",
+        ca_file: CaFile = None,
+        clock_skew: Duration = CLOCK_SKEW,
+    ) -> None:
+        if not folder.isprintable() or not folder:
+            raise PublishraceError(f"{folder!r} is not the name of a folder")
+        self.clock_skew = duration("clock_skew", clock_skew)
+        self._account = Account(host, port, user, password, token, security, ca_file)
+        self._folder = "INBOX" if folder.upper() == "INBOX" else folder
+        self.name = self._name_of(self._folder)
+
+    def watch(self, deadline: float) -> Watch:
+        return self._call(partial(_Watch, self), deadline)
+
+    def nearby(self, deadline: float) -> list[Mail]:
+        def latest(client: IMAPClient) -> list[Mail]:
+            others = [
+                name
+                for flags, _, name in client.list_folders()
+                if name != self._folder and _NOT_DELIVERED_TO.isdisjoint(map(bytes.lower, flags))
+            ]
+            others.sort(key=lambda name: not any(w in name.lower() for w in ("junk", "spam")))
+            mails = []
+            for folder in [self._folder, *others[:_OTHER_FOLDERS]]:
+                with suppress(IMAPClientError):  # a folder that we may list but not open
+                    status = client.select_folder(folder, readonly=True)
+                    if count := status[b"EXISTS"]:
+                        uids = client.search([f"{max(count - NEARBY + 1, 1)}:*"])
+                        mails += self._headers(client, folder, status[b"UIDVALIDITY"], uids)
+            return mails
+
+        return self._call(latest, deadline)
+
+    def close(self) -> None:
+        self._account.close()
+
+    def _call(self, action: Callable[[IMAPClient], T], deadline: float) -> T:
+        return retry(partial(self._account.call, action), deadline)
+
+    def _open(self, client: IMAPClient) -> dict[bytes, Any]:
+        """Opened afresh for each look: Gmail and Exchange answer from a stale view otherwise."""
+        return dict(client.select_folder(self._folder, readonly=True))
+
+    def _name_of(self, folder: str) -> str:
+        return f"{folder} of {self._account.name}"
+
+    def _headers(
+        self, client: IMAPClient, folder: str, validity: int, uids: list[int]
+    ) -> list[Mail]:
+        mails = []
+        for first in range(0, len(uids), _BATCH):
+            batch = client.fetch(
+                uids[first : first + _BATCH], ["INTERNALDATE", "BODY.PEEK[HEADER]"]
+            )
+            for uid, item in sorted(batch.items()):
+                raw, received = item.get(b"BODY[HEADER]"), item.get(b"INTERNALDATE")
+                if raw is not None and received:  # else it was deleted meanwhile
+                    mailbox = self._name_of(folder)
+                    mails.append(Mail(raw, received, self.now(), mailbox, f"{validity}:{uid}"))
+        return mails
+
+
+class _Watch(Watch):
+    def __init__(self, source: Imap, client: IMAPClient) -> None:
+        self._source = source
+        status = source._open(client)
+        if b"UIDNEXT" not in status:  # IMAP4rev1 allows that
+            status |= client.folder_status(source._folder, ["UIDNEXT"])
+        self._validity, self._first = status[b"UIDVALIDITY"], status[b"UIDNEXT"]
+        self._numbering = self._validity
+        self._extent = status[b"EXISTS"], status[b"UIDNEXT"]
+        self._day_before = source.now().date() - timedelta(days=1)  # SINCE ignores time zones
+        self._mails: dict[str, Mail] = {}
+
+    def arrived(self, deadline: float) -> list[Mail]:
+        return self._source._call(self._look, deadline)
+
+    def wait(self, seconds: float) -> None:
+        seconds = min(seconds, _POLL)
+
+        def idle(client: IMAPClient) -> None:
+            status = self._source._open(client)
+            if (status[b"EXISTS"], status.get(b"UIDNEXT")) != self._extent:
+                return
+            if not client.has_capability("IDLE"):
+                return time.sleep(seconds)
+            client.idle()
+            client.idle_check(seconds)
+            client.idle_done()
+
+        began = time.monotonic()
+        try:
+            self._source._account.call(idle, SHORTEST_TRY)
+        except PublishraceError:  # IDLE is only a hint; the next look reconnects or complains
+            time.sleep(max(began + min(seconds, 0.25) - time.monotonic(), 0))
+
+    def complete(self, mail: Mail, deadline: float) -> Mail:
+        validity, uid = map(int, mail.id.split(":"))
+
+        def body(client: IMAPClient) -> bytes | None:
+            if self._source._open(client)[b"UIDVALIDITY"] != validity:
+                return None
+            raw: bytes | None = client.fetch([uid], ["BODY.PEEK[]"]).get(uid, {}).get(b"BODY[]")
+            return raw
+
+        return replace(mail, raw=self._source._call(body, deadline) or mail.raw)
+
+    def _look(self, client: IMAPClient) -> list[Mail]:
+        source = self._source
+        status = source._open(client)
+        validity = status[b"UIDVALIDITY"]
+        if validity != self._numbering:  # the same mail is back under new numbers
+            self._numbering, self._mails = validity, {}
+        self._extent = status[b"EXISTS"], status.get(b"UIDNEXT")
+        if not status[b"EXISTS"]:
+            uids = []
+        elif validity == self._validity:
+            # "n:*" includes the last message even when its UID is lower.
+            uids = [uid for uid in client.search(["UID", f"{self._first}:*"]) if uid >= self._first]
+        else:
+            uids = client.search(["SINCE", self._day_before])
+        fresh = sorted(uid for uid in uids if f"{validity}:{uid}" not in self._mails)
+        self._mails |= {m.id: m for m in source._headers(client, source._folder, validity, fresh)}
+        return list(self._mails.values())
