@@ -1,0 +1,151 @@
+"""The Postgres wire protocol: bytes in, whole messages out. No I/O.
+
+A message is kept as its raw bytes, so forwarding it cannot change it.
+"""
+
+import struct
+
+LARGEST_MESSAGE = 2**30  # Postgres's own limit
+LARGEST_STARTUP = 10_000
+SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
+FROM_CLIENT = b"BCDEFHPQSXcdfp"
+FROM_SERVER = b"123ACDEGHIKNRSTVWZcdnstv"
+
+_int32 = struct.Struct("!i").unpack_from
+_int16 = struct.Struct("!H").unpack_from
+
+
+class Malformed(Exception):
+    """The peer does not speak the protocol."""
+
+
+class Framer:
+    """Cuts one direction of a connection into messages."""
+
+    def __init__(self, kinds: bytes, startup: bool = False) -> None:
+        self._kinds = kinds
+        self._startup = startup
+        self._rest = bytearray()
+        self._needed = 0
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """Return the messages that `data` completes. A start-up packet begins with a zero byte."""
+        if self._rest:
+            self._rest += data
+            if len(self._rest) < self._needed:
+                return []
+            data, self._rest = bytes(self._rest), bytearray()
+        messages, start, self._needed = [], 0, 0
+        while len(data) - start >= (8 if self._startup else 5):
+            size = self._startup_size(data, start) if self._startup else self._size(data, start)
+            if start + size > len(data):
+                self._needed = size
+                break
+            messages.append(data[start : start + size])
+            start += size
+            if self._startup:
+                self._startup = startup_code(messages[-1]) in (SSL_REQUEST, GSS_REQUEST)
+        if start < len(data):
+            self._rest += memoryview(data)[start:]
+        return messages
+
+    def _size(self, data: bytes, start: int) -> int:
+        length: int = _int32(data, start + 1)[0]
+        if data[start] not in self._kinds or not 4 <= length <= LARGEST_MESSAGE:
+            raise Malformed(f"a message of type {data[start]} and length {length}")
+        return length + 1
+
+    def _startup_size(self, data: bytes, start: int) -> int:
+        length: int = _int32(data, start)[0]
+        if not 8 <= length <= LARGEST_STARTUP:
+            raise Malformed(f"a start-up packet of length {length}")
+        return length
+
+
+def message(kind: bytes, body: bytes = b"") -> bytes:
+    return kind + struct.pack("!i", len(body) + 4) + body
+
+
+SYNC = message(b"S")
+FLUSH = message(b"H")
+IDLE = message(b"Z", b"I")
+ASK_FOR_SSL = struct.pack("!ii", 8, SSL_REQUEST)
+
+
+def query(sql: bytes) -> bytes:
+    return message(b"Q", sql + b"\0")
+
+
+def aside(sql: bytes) -> bytes:
+    """Run `sql` and leave the client's unnamed statement and portal alone. It has five replies."""
+    name = b"_publishrace\0"
+    return (
+        message(b"P", name + sql + b"\0\0\0")
+        + message(b"B", name + name + bytes(6))
+        + message(b"E", name + bytes(4))
+        + message(b"C", b"P" + name)
+        + message(b"C", b"S" + name)
+    )
+
+
+def error(code: str, text: str, severity: str = "ERROR") -> bytes:
+    return message(b"E", f"S{severity}\0V{severity}\0C{code}\0M{text}\0\0".encode())
+
+
+def error_fields(raw: bytes) -> tuple[str, str]:
+    """The SQLSTATE and the text of an error or a notice."""
+    fields = {part[:1]: part[1:].decode(errors="replace") for part in raw[5:].split(b"\0")}
+    return fields.get(b"C", ""), fields.get(b"M", "")
+
+
+def startup_code(raw: bytes) -> int:
+    """The protocol version, or the code of a special request."""
+    return int.from_bytes(raw[4:8])
+
+
+def backend_pid(raw: bytes) -> int:
+    return int.from_bytes(raw[5:9])
+
+
+def without_channel_binding(raw: bytes) -> bytes:
+    """The client has no TLS channel to bind, and libpq refuses an offer that it cannot use."""
+    if raw[5:9] != b"\0\0\0\x0a":
+        return raw
+    return message(b"R", raw[5:].replace(b"SCRAM-SHA-256-PLUS\0", b""))
+
+
+def text_at(raw: bytes, start: int) -> tuple[bytes, int]:
+    """A zero-terminated string, and where the next field begins."""
+    end = raw.find(b"\0", start)
+    if end < 0:
+        raise Malformed("a string without an end")
+    return raw[start:end], end + 1
+
+
+def _numbers(raw: bytes, start: int, code: str) -> tuple[tuple[int, ...], int]:
+    layout = f"!{_int16(raw, start)[0]}{code}"
+    return struct.unpack_from(layout, raw, start + 2), start + 2 + struct.calcsize(layout)
+
+
+def type_oids(raw: bytes, start: int) -> tuple[int, ...]:
+    """The parameter types of a Parse or a ParameterDescription."""
+    try:
+        return _numbers(raw, start, "I")[0]
+    except struct.error as cause:
+        raise Malformed("a short list of types") from cause
+
+
+def bound_values(raw: bytes) -> list[tuple[bytes | None, bool]]:
+    """Each parameter of a Bind and whether it is binary, as far as the message goes."""
+    values: list[tuple[bytes | None, bool]] = []
+    try:
+        formats, at = _numbers(raw, text_at(raw, text_at(raw, 5)[1])[1], "H")
+        count, at = _int16(raw, at)[0], at + 2
+        for index in range(count):
+            size, at = _int32(raw, at)[0], at + 4
+            binary = bool(formats and formats[index % len(formats)])
+            values.append((raw[at : at + size] if size >= 0 else None, binary))
+            at += max(size, 0)
+    except (struct.error, Malformed):
+        pass
+    return values
