@@ -22,7 +22,7 @@ class Settings:
     """What the application is started with. Times are in seconds."""
 
     database_url: str = field(repr=False)
-    """An empty database, unless the run has a template with the user's migrations."""
+    """An empty database."""
     orchestrator_url: str
     heartbeat_interval: float
     stale_after: float
@@ -44,6 +44,14 @@ class Answer:
     detail: str = ""
     """Shown in failures."""
 
+    @property
+    def won(self) -> bool:
+        return self.outcome in (ACCEPTED, FAILED)
+
+    def __str__(self) -> str:
+        which = "" if self.deployment_id is None else f" (deployment {self.deployment_id})"
+        return f"{self.outcome}{which}" + (f": {self.detail!r}" if self.detail else "")
+
 
 @dataclass(frozen=True)
 class Status:
@@ -56,6 +64,15 @@ class Status:
     """The error on show, if any."""
     deployment_id: object = None
     """The latest deployment."""
+
+    @property
+    def healthy(self) -> bool:
+        return self.live and not self.building and not self.error
+
+    def __str__(self) -> str:
+        building = "building" if self.building else "not building"
+        error = f"error {self.error!r}" if self.error else "no error"
+        return f"{building}, {'live' if self.live else 'not live'}, {error}"
 
 
 class Target(Protocol):
@@ -96,12 +113,16 @@ class Extras:
     """(project, slug): publish as the editor does, and return what it shows last (rule 14)."""
     publish_as_agent: Callable[[Any, str], Answer] | None = None
     """(project, slug): publish as an agent's tool does. A loser's outcome is `wait` (rule 14)."""
+    clean_up: Callable[[], None] | None = None
+    """Run the job that clears away dead builds, if that is not part of a publish (rule 9)."""
     advance: Callable[[Any, timedelta], None] | None = None
     """(race_db, delta): let time pass, in place of `race_db.advance(delta)`."""
     reset: Callable[[], None] | None = None
     """Forget in-memory state. Called before each run of a race."""
     log: Callable[[], str] | None = None
     """The application's output since the last call, shown when a check fails."""
+    patience: float = 10.0
+    """Seconds to wait for the application to answer, or to notice that a build has ended."""
     skip: Mapping[int, str] = field(default_factory=dict)
     """Rules that do not apply, each with the reason."""
 

@@ -1,1 +1,123 @@
-"""Options and fixtures."""
+"""The `orchestrator` fixture, and the options that add the contract to a run."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_publishrace.errors import PublishraceError
+
+if TYPE_CHECKING:
+    from pytest_publishrace.contract.stage import Stage
+    from pytest_publishrace.contract.target import Target
+    from pytest_publishrace.orchestrator import Orchestrator
+    from pytest_publishrace.postgres.server import Server
+    from pytest_publishrace.race.outside import Outside
+
+NODE = "publishrace-contract"
+_HELP = {
+    "target": "run the publish contract against: reference, legacy, module:name or a .toml file",
+    "publishers": "simultaneous publishes in the contract's races (default 3)",
+    "rounds": "rounds in each of the contract's bursts (default 10)",
+    "stories": "stories that the contract's state machine tries (default 20)",
+}
+_SIZES = {"publishers": (3, 2, 256), "rounds": (10, 1, 100_000), "stories": (20, 1, 100_000)}
+_TARGET: pytest.StashKey[Target] = pytest.StashKey()
+_NAMED = pytest.StashKey[list[str]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("publishrace")
+    for name, text in _HELP.items():
+        group.addoption(f"--publishrace-{name}", metavar=name.upper(), help=text)
+        parser.addini(f"publishrace_{name}", text)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "publishrace_contract: a check of the publish contract")
+    _sizes(config)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    if name := _setting(config, "target"):
+        from pytest_publishrace.contract.load import load
+
+        typed = config.getoption("publishrace_target")
+        ini_folder = config.inipath.parent if config.inipath else config.rootpath
+        try:
+            config.stash[_TARGET] = load(
+                name, config.invocation_params.dir if typed else ini_folder
+            )
+        except PublishraceError as error:
+            raise pytest.UsageError(f"--publishrace-target: {error}") from None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    """The contract's test ids name no file, so pytest must not look for one."""
+    config = session.config
+    config.stash[_NAMED] = named = [arg for arg in config.args if arg.split("::")[0] == NODE]
+    if named and _TARGET not in config.stash:
+        raise pytest.UsageError(f"{named[0]} needs --publishrace-target")
+    if named:
+        config.args = [arg for arg in config.args if arg not in named]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    config = collector.config
+    if isinstance(collector, pytest.Session) and _TARGET in config.stash:
+        from pytest_publishrace.contract.collect import Contract
+
+        contract = Contract.from_parent(
+            collector,
+            name=NODE,
+            nodeid=NODE,
+            target=config.stash[_TARGET],
+            named=config.stash.get(_NAMED, []),
+            sizes=_sizes(config),
+        )
+        report.result.append(contract)
+    return report
+
+
+@pytest.fixture
+def orchestrator(_publishrace_outside: Outside) -> Iterator[Orchestrator]:
+    """A fake build service at `.url`. `.deploys` lists what it was asked for."""
+    from pytest_publishrace.orchestrator import Orchestrator
+
+    with Orchestrator(_publishrace_outside) as fake:
+        yield fake
+        fake.raise_on_misses()
+
+
+@pytest.fixture(scope="session")
+def _publishrace_stage(pytestconfig: pytest.Config, _publishrace_server: Server) -> Iterator[Stage]:
+    from pytest_publishrace.contract.stage import Stage
+
+    with Stage(pytestconfig.stash[_TARGET], _publishrace_server) as stage:
+        yield stage
+
+
+def _setting(config: pytest.Config, name: str) -> str:
+    key = f"publishrace_{name}"
+    typed = config.getoption(key)
+    return str(config.getini(key) if typed is None else typed).strip()
+
+
+def _sizes(config: pytest.Config) -> dict[str, int]:
+    sizes = {}
+    for name, (default, least, most) in _SIZES.items():
+        text = _setting(config, name) or str(default)
+        if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
+            raise pytest.UsageError(
+                f"--publishrace-{name} must be a number from {least} to {most}, not {text!r}"
+            )
+        sizes[name] = int(text)
+    return sizes

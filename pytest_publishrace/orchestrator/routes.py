@@ -12,7 +12,7 @@ from pytest_publishrace.errors import PublishraceError
 
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 WRITES = ("POST", "PUT", "PATCH")
-USUAL_APP_KEYS = ("app", "slug", "app_name", "appName", "app_id", "appId", "name", "project")
+USUAL_APP_KEYS = ("app", "slug", "app_name", "appName", "app_id", "appId", "project", "name")
 
 
 @dataclass(frozen=True)
@@ -20,23 +20,27 @@ class Request:
     method: str
     path: str
     query: dict[str, str]
+    headers: dict[str, str] = field(repr=False)
     payload: Any
     """The body: decoded if it is JSON or a form, otherwise text. None if there is none."""
 
     @classmethod
-    def parse(cls, method: str, target: str, content_type: str, body: bytes) -> "Request":
+    def parse(cls, method: str, target: str, headers: dict[str, str], body: bytes) -> "Request":
         url = urlsplit(re.sub("^/+", "/", target))
         text = body.decode(errors="replace")
         try:
             payload = json.loads(body) if body else None
         except ValueError:
-            payload = dict(parse_qsl(text)) if "urlencoded" in content_type else text
-        return cls(method, url.path, dict(parse_qsl(url.query)), payload)
+            is_form = "urlencoded" in headers.get("content-type", "")
+            payload = dict(parse_qsl(text)) if is_form else text
+        return cls(method, url.path, dict(parse_qsl(url.query)), headers, payload)
 
     def match(self, route: str) -> dict[str, str] | None:
         """The values of the route's placeholders, or None if this is another route."""
         found = _pattern(route).fullmatch(f"{self.method} {self.path}")
-        return found and {name: unquote(text) for name, text in found.groupdict().items()}
+        if not found:
+            return None
+        return {name: unquote(text) for name, text in found.groupdict().items()}
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,16 @@ class Reply:
 
     def filled(self, **values: object) -> "Reply":
         return Reply(self.status, _fill(self.body, values), _fill(dict(self.headers), values))
+
+    @property
+    def content(self) -> bytes:
+        empty = self.body is None or self.status in (204, 304)
+        return b"" if empty else json.dumps(self.body).encode()
+
+    @property
+    def all_headers(self) -> list[tuple[str, str]]:
+        given = {name.lower(): value for name, value in self.headers.items()}
+        return list({"content-type": "application/json", **given}.items())
 
 
 @dataclass(frozen=True)

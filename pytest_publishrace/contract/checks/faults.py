@@ -1,0 +1,135 @@
+"""Rules 16 and 17: owners that hang, wake and die."""
+
+from contextlib import closing
+from typing import Any
+
+import psycopg
+import pytest
+
+from pytest_publishrace.contract.case import PUBLISHES, check
+from pytest_publishrace.contract.checks.silence import BEATS_WATCHED, dead_build
+from pytest_publishrace.contract.database import Writes
+from pytest_publishrace.contract.stage import BEATING
+from pytest_publishrace.contract.target import IN_PROGRESS
+from pytest_publishrace.contract.trial import App, Build, Trial
+from pytest_publishrace.contract.waiting import eventually, expect
+from pytest_publishrace.errors import Inconclusive
+from pytest_publishrace.postgres.snapshot import Snapshot
+
+OLD_ERROR = "the old build failed"
+NEW_ERROR = "the new build failed"
+
+
+@check(16, old=("succeeds", "fails"))
+def a_woken_owner_leaves_the_new_build_running(trial: Trial, old: str) -> None:
+    zombie = dead_build(trial, "republish")
+    build = trial.begin(zombie.app, "A publish after a long silence")
+    before = trial.status(build.app)
+    trial.wake(zombie, OLD_ERROR if old == "fails" else None)
+    after = trial.status(build.app)
+    expect(after == before, f"The old owner woke and changed {before!r} to {after!r}.")
+    answer = trial.ask(build.app)
+    expect(answer.outcome == IN_PROGRESS, f"The old owner released the new claim: {answer}.")
+    status = trial.end(build)
+    expect(status.healthy, f"The new build succeeded, but the app is: {status}.")
+
+
+@check(16, new=("succeeds", "fails"))
+def a_frozen_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
+    """Freeze the owner at each step. Its build ends one way, its successor's the other."""
+    app = trial.new_app()
+    fake = trial.orchestrator
+    fates = [lambda: fake.fail(OLD_ERROR), fake.finish]
+    if new == "fails":
+        fates = [fake.finish, lambda: fake.fail(NEW_ERROR)]
+    before_freeze: list[int] = []
+    reclaims: list[bool] = []
+
+    def time_passes() -> None:
+        before_freeze.append(len(fake.deploys))
+        fates[0]()  # ends the running build
+        fates[1]()
+        trial.jump(trial.threshold(2))
+
+    def successor_stands(run: Any) -> None:
+        if run.fault and before_freeze[-1] == 1 and len(fake.deploys) == 2:
+            reclaims.append(run.results[1 - run.fault.actor].won)
+            status = trial.settled(app)
+            expect(
+                status.healthy
+                if new == "succeeds"
+                else status.error and OLD_ERROR not in str(status.error),
+                f"The later build {new}, but after the old owner woke the app is: {status}.",
+            )
+
+    fates[0]()
+    actors = dict.fromkeys(["publish 1", "publish 2"], trial.publisher(app))
+    trial.run_race("explore", actors, successor_stands, faults=["freeze"], on_freeze=time_passes)
+    if not any(reclaims):
+        pytest.skip("a frozen owner was never reclaimed, as when the claim is a database lock")
+
+
+def reclaim_between_beats(trial: Trial, app: App) -> Build | None:
+    """A publish that comes after a jump in time, and before the next beat, finds the owner dead."""
+    won: list[Build] = []
+
+    def reclaimed() -> bool:
+        trial.jump(trial.threshold(2))
+        with trial.holding():
+            build = trial.try_to_begin(app, "A publish after a long silence")
+        if isinstance(build, Build):
+            won.append(build)
+        return bool(won)
+
+    return won[0] if eventually(reclaimed, trial.patience) else None
+
+
+@check(16, pace=BEATING)
+def a_replaced_owner_keeps_no_heartbeat_alive(trial: Trial) -> None:
+    zombie = trial.begin(trial.new_app())
+    trial.silence(zombie)
+    build = reclaim_between_beats(trial, zombie.app)
+    if not build:
+        raise AssertionError("A build whose last heartbeat was long ago was never reclaimed.")
+    # Kill the new owner and spare the old: let it finish, then put back the rows of its claim.
+    with (
+        psycopg.connect(autocommit=True, conninfo=_direct(trial)) as connection,
+        closing(Snapshot(connection)) as claimed,
+    ):
+        trial.end(build)
+        trial.race.settle()
+        claimed.restore()
+    writes = Writes(trial.stage.db)
+    for _ in range(3):  # the new owner's last beat may still be on its way
+        trial.jump(trial.threshold(2))
+        writes.watch(trial.stage.settings.heartbeat_interval * BEATS_WATCHED)
+        if isinstance(trial.try_to_begin(zombie.app, "A publish after both deaths"), Build):
+            return
+    raise AssertionError(
+        "The new owner died, but its build could not be reclaimed: "
+        "the owner that it had replaced goes on refreshing the heartbeat."
+    )
+
+
+def _direct(trial: Trial) -> str:
+    return psycopg.conninfo.make_conninfo(**trial.stage.db.address.keywords())
+
+
+@check(17, publish=PUBLISHES)
+def a_crash_at_any_step_is_recovered(trial: Trial, publish: str) -> None:
+    app = trial.app_for(publish)
+    crashes = []
+
+    def can_publish_again(run: Any) -> None:
+        if run.fault:
+            crashes.append(run.fault)
+            trial.orchestrator.finish()
+            trial.jump(trial.threshold(2))
+            again = trial.launch(app, f"{trial.threshold(2)} after the owner died, a publish")
+            status = trial.outcome(again)
+            expect(status.healthy, f"The publish after the owner's death ended as: {status}.")
+
+    actors = {"owner": trial.publisher(app), "nobody": lambda: None}
+    trial.run_race("explore", actors, can_publish_again, faults=["crash"])
+    if not crashes:
+        raise Inconclusive("the publish has no step at which its owner could be made to die")

@@ -1,0 +1,248 @@
+"""What a check can do to the application, whichever shape its API has."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Self, TypeVar
+
+from pytest_publishrace.contract.database import end_sessions, lock_holders
+from pytest_publishrace.contract.stage import Stage
+from pytest_publishrace.contract.target import ACCEPTED, Answer, Status
+from pytest_publishrace.contract.waiting import eventually, expect, in_background
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.orchestrator import Deploy
+from pytest_publishrace.race.api import Race
+
+T = TypeVar("T")
+MOST_EXPLORED = 8
+
+
+@dataclass(frozen=True)
+class App:
+    project: Any
+    slug: str
+
+
+@dataclass(frozen=True)
+class Build:
+    """A publish whose deploy has reached the orchestrator."""
+
+    app: App
+    deploy: Deploy
+    answer: Future[Answer]
+
+    def stop(self, error: str | None) -> None:
+        if error:
+            self.deploy.fail(error)
+        else:
+            self.deploy.finish()
+
+
+class Trial:
+    """One check's use of a stage."""
+
+    def __init__(
+        self, stage: Stage, race: Race, publishers: int, rounds: int, stories: int
+    ) -> None:
+        self.stage = stage
+        self.race = race
+        self.publishers = publishers
+        self.rounds = rounds
+        self.stories = stories
+        self.target = stage.target
+        self.extras = stage.extras
+        self.orchestrator = stage.orchestrator
+        self.patience = stage.extras.patience
+        self._calls: list[Future[Any]] = []
+        self._standing_locks = lock_holders(stage.db)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self.clear():
+            self.stage.stop()  # whatever is stuck would fail the next check too
+
+    def clear(self) -> bool:
+        """End every build. False if some call to the application still has no answer."""
+        self.orchestrator.finish()
+        for deploy in self.orchestrator.deploys:
+            deploy.finish()
+        stuck = wait(self._calls, self.patience).not_done
+        self._calls.clear()
+        if not stuck:
+            self.race.settle()
+        return not stuck
+
+    # Calls
+
+    def start(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
+        self._calls.append(future := in_background(lambda: call(*arguments)))
+        return future
+
+    def result(self, future: Future[T], what: str) -> T:
+        answered = wait([future], self.patience).done
+        expect(answered, f"{what} got no answer within {self.patience:g} s.")
+        return future.result()
+
+    def new_app(self, slug: str | None = None, owner: str = "owner@example.test") -> App:
+        name = f"app-{next(self.stage.numbers)}"
+        creating = self.start(self.target.create_project, name, owner)
+        return App(self.result(creating, "Creating a project"), slug or name)
+
+    def status(self, app: App) -> Status:
+        asking = self.start(self.target.status, app.project)
+        return _checked(self.result(asking, "Reading the status"), Status, "status")
+
+    def publisher(self, app: App) -> Callable[[], Answer]:
+        return lambda: _checked(self.target.publish(app.project, app.slug), Answer, "publish")
+
+    def send(self, app: App) -> Future[Answer]:
+        """Publish in the background. An exception is an answer too, like a 500."""
+        publish = self.publisher(app)
+
+        def answer() -> Answer:
+            try:
+                return publish()
+            except PublishraceError:
+                raise
+            except Exception as error:
+                return Answer("an exception", detail=f"{type(error).__name__}: {error}")
+
+        return self.start(answer)
+
+    def ask(self, app: App, what: str = "A publish during a running build") -> Answer:
+        return self.result(self.send(app), what)
+
+    # Builds
+
+    def try_to_begin(self, app: App, what: str) -> Build | Answer:
+        """Publish, and return once the orchestrator is asked, or with the refusal."""
+        before = len(self.orchestrator.deploys)
+        answer = self.send(app)
+
+        def asked() -> bool:
+            return len(self.orchestrator.deploys) > before
+
+        eventually(lambda: asked() or (answer.done() and not _may_build(answer)), self.patience)
+        if asked():
+            return Build(app, self.orchestrator.deploys[before], answer)
+        expect(answer.done(), f"{what} neither answered nor deployed in {self.patience:g} s.")
+        expect(
+            not _may_build(answer),
+            f"{what} was accepted, but no deploy reached the orchestrator's URL.",
+        )
+        return answer.result()
+
+    def launch(self, app: App, what: str = "A publish") -> Build:
+        build = self.try_to_begin(app, what)
+        if isinstance(build, Answer):
+            raise AssertionError(f"{what} deployed nothing and was answered: {build}.")
+        return build
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Builds that start inside the block stay running after it."""
+        self.orchestrator.hold()
+        try:
+            yield
+        finally:
+            self.orchestrator.resume()
+
+    def begin(self, app: App, what: str = "A publish") -> Build:
+        """Start a build that runs until the check ends it."""
+        with self.holding():
+            build = self.launch(app, what)
+        expect(build.deploy.running, f"{what} deployed while another build of it was running.")
+        return build
+
+    def end(self, build: Build, error: str | None = None) -> Status:
+        expect(build.deploy.running, f"The build ended before its time: {build.deploy}.")
+        build.stop(error)
+        return self.outcome(build)
+
+    def outcome(self, build: Build) -> Status:
+        self.result(build.answer, "A publish whose build had ended")
+        return self.settled(build.app)
+
+    def settled(self, app: App) -> Status:
+        seen: list[Status] = []
+
+        def ended() -> bool:
+            seen.append(self.status(app))
+            return not seen[-1].building
+
+        expect(
+            eventually(ended, self.patience),
+            f"The app still shows as building {self.patience:g} s after its build ended.",
+        )
+        return seen[-1]
+
+    def live_app(self, owner: str = "owner@example.test") -> App:
+        """An app that went live an hour ago."""
+        app = self.new_app(owner=owner)
+        status = self.outcome(self.launch(app, "A first publish"))
+        expect(status.live, f"After a successful first publish the app is: {status}.")
+        self.advance(timedelta(hours=1))
+        return app
+
+    def app_for(self, publish: str, owner: str = "owner@example.test") -> App:
+        return self.new_app(owner=owner) if publish == "first" else self.live_app(owner)
+
+    # Time and death
+
+    def threshold(self, times: float) -> timedelta:
+        return timedelta(seconds=self.extras.stale_after * times)
+
+    def advance(self, delta: timedelta) -> None:
+        self.race.settle()  # a write on its way would carry a time from after the jump
+        self.jump(delta)
+
+    def jump(self, delta: timedelta) -> None:
+        if self.extras.advance:
+            self.extras.advance(self.stage.db, delta)
+        else:
+            self.stage.db.advance(delta)
+
+    def silence(self, *builds: Build) -> None:
+        """Make the owners dead to the world: they hang, and lose any lock that they hold."""
+        for build in builds:
+            build.deploy.stall(self.patience)
+        self.race.settle()
+        end_sessions(self.stage.db, lock_holders(self.stage.db) - self._standing_locks)
+
+    def wake(self, silenced: Build, error: str | None) -> None:
+        silenced.stop(error)
+        self.result(silenced.answer, "The publish that woke")
+        self.race.settle()
+
+    # Races
+
+    def crowd(self, app: App, way: str) -> dict[str, Callable[[], Answer]]:
+        count = self.publishers if way == "burst" else min(self.publishers, MOST_EXPLORED)
+        return dict.fromkeys((f"publish {n + 1}" for n in range(count)), self.publisher(app))
+
+    def run_race(
+        self, way: str, actors: Mapping[str, Any], check: Callable[[Any], None], **more: Any
+    ) -> Any:
+        self.race.settle()
+        common = {"check": check, "reset": self.extras.reset, "timeout": self.patience, **more}
+        if way == "burst":
+            return self.race.burst(actors, rounds=self.rounds, **common)
+        return self.race.explore(actors, **common)
+
+
+def told(answers: Sequence[Answer]) -> str:
+    return "The callers were told:" + "".join(f"\n  {answer}" for answer in answers)
+
+
+def _may_build(answer: Future[Answer]) -> bool:
+    return answer.result().outcome == ACCEPTED
+
+
+def _checked(value: object, kind: type[T], method: str) -> T:
+    if not isinstance(value, kind):
+        raise PublishraceError(f"the target's {method}() returned {value!r}, not {kind.__name__}")
+    return value

@@ -1,0 +1,225 @@
+"""The fake orchestrator: what it records, and how it answers."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from threading import Condition
+from typing import Any, Self
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.orchestrator.deploy import BUILD_FAILED, Deploy, Fate
+from pytest_publishrace.orchestrator.routes import Reply, Request, Routes
+from pytest_publishrace.orchestrator.server import Server
+from pytest_publishrace.race.outside import Call, Dropped, Outside
+
+OVERLAP = Fate("failed", "another release of this app is running")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The fate of the next `times` builds of `app`. None stands for all."""
+
+    fate: Fate
+    app: str | None
+    times: int | None
+
+    def covers(self, app: str | None) -> bool:
+        return self.app in (None, app) and self.times != 0
+
+
+class Orchestrator:
+    """Builds succeed at once, or in a race when the other actors have had their answer.
+
+    `hold`, `finish`, `fail`, `drop` and `refuse` change that for `app` (default: all), and the
+    latest call wins. With `times`, they apply to that many new builds and not to running ones.
+    """
+
+    def __init__(self, outside: Outside | None = None, routes: Routes | None = None) -> None:
+        self.routes = routes or Routes()
+        self._outside = outside or Outside()
+        self._changed = Condition()
+        self._deploys: list[Deploy] = []
+        self._plans: list[Plan] = []
+        self._before_race = 0
+        self._misses: list[str] = []
+        self._closed = False
+        self._server = Server(self.answer)
+        self.url = self._server.url
+        self._outside.services.append(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._closed = True
+            for deploy in self._deploys:
+                deploy.drop()
+        self._server.close()
+        self._outside.services.remove(self)
+
+    @property
+    def deploys(self) -> list[Deploy]:
+        """Every deploy that was asked for, whatever came of it. In a race: in this run."""
+        self.raise_on_misses()
+        return self._deploys[self._before_race if self._outside.racing else 0 :]
+
+    def wait_for_deploy(self, number: int = 1, timeout: float = 10.0) -> Deploy:
+        """Return the `number`th deploy, counted from 1, as soon as it is asked for."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: len(self.deploys) >= number, timeout):
+                raise AssertionError(
+                    f"deploy {number} was not asked for within {timeout:g} s; "
+                    f"the orchestrator has {len(self.deploys)}"
+                )
+            return self.deploys[number - 1]
+
+    def hold(self, *, app: str | None = None, times: int | None = None) -> None:
+        self._plan(Plan(Fate("running"), app, times))
+
+    def finish(self, *, app: str | None = None, times: int | None = None) -> None:
+        self._plan(Plan(Fate(), app, times))
+
+    def fail(
+        self, error: str = BUILD_FAILED, *, app: str | None = None, times: int | None = None
+    ) -> None:
+        self._plan(Plan(Fate("failed", error), app, times))
+
+    def drop(self, *, app: str | None = None, times: int | None = None) -> None:
+        self._plan(Plan(Fate("dropped"), app, times))
+
+    def refuse(
+        self, error: str = "no capacity", *, app: str | None = None, times: int | None = None
+    ) -> None:
+        """Turn new deploys away. Running builds go on."""
+        self._plan(Plan(Fate("refused", error), app, times))
+
+    def resume(self) -> None:
+        """Let new builds succeed again. Held ones stay held."""
+        with self._changed:
+            self._plans = []
+
+    def mount(self, base_url: str) -> AbstractContextManager[object]:
+        """Inside the `with` block, httpx calls to `base_url` reach this fake, through respx."""
+        from pytest_publishrace.orchestrator.mount import Mount
+
+        return Mount(base_url, self.answer)
+
+    def raise_on_misses(self) -> None:
+        """A request that was not understood may have been a deploy, so no count can be trusted."""
+        with self._changed:
+            misses, self._misses = self._misses, []
+        if misses:
+            raise PublishraceError(
+                f"the fake orchestrator did not understand {'; '.join(dict.fromkeys(misses))}. "
+                "Map it with Routes(deploy=, app=, poll=), or give it a fixed reply with other=."
+            )
+
+    def save(self) -> Any:
+        with self._changed:
+            self._before_race = len(self._deploys)
+            return [(deploy, replace(deploy)) for deploy in self._deploys], list(self._plans)
+
+    def restore(self, saved: Any) -> None:
+        deploys, plans = saved
+        with self._changed:
+            for deploy in self._deploys[len(deploys) :]:
+                deploy.drop()
+            del self._deploys[len(deploys) :]
+            for deploy, was in deploys:
+                deploy.state, deploy.error, deploy.ended_at = was.state, was.error, was.ended_at
+            self._plans = list(plans)
+
+    def answer(self, request: Request, peer_port: int | None, timeout: float | None) -> Reply:
+        """Serve one call on this thread. Raises `Dropped`, or `TimeoutError` after `timeout`."""
+        routes = self.routes
+        for route, reply in routes.other.items():
+            if request.match(route) is not None:
+                return reply.filled(url=self.url)
+        if routes.poll and (in_path := request.match(routes.poll)) is not None:
+            return self._poll(in_path["id"], peer_port, timeout)
+        if (in_path := routes.match_deploy(request)) is None:
+            return self._miss(request, "no route matches")
+        app = routes.app_of(request, in_path)
+        if app is None and routes.app:
+            return self._miss(request, f"it has no {routes.app}")
+
+        with self._outside.step("orchestrator", "deploy", app or request.path, peer_port) as call:
+            deploy = self._start(app, request)
+            if not routes.poll:
+                self._build(deploy, call)
+                deploy._wait_while(("running", "stalled"), timeout)
+            elif not self._outside.racing or deploy._fate.state == "dropped":
+                deploy._meet_fate()
+            call.outcome = deploy.error or deploy.state
+        if routes.poll and deploy.state not in ("refused", "dropped"):
+            return self._fill(routes.created, deploy)
+        return self._report(deploy)
+
+    def _poll(self, build: str, peer_port: int | None, timeout: float | None) -> Reply:
+        deploy = next((deploy for deploy in self._deploys[::-1] if deploy.id == build), None)
+        if deploy is None:
+            return Reply(404, {"error": f"there is no build {build}"})
+        deploy._wait_while(("stalled",), timeout)
+        with self._outside.step("orchestrator", "poll", f"build {build}", peer_port) as call:
+            self._build(deploy, call)
+            call.outcome = deploy.error or deploy.state
+        return self._report(deploy)
+
+    def _start(self, app: str | None, request: Request) -> Deploy:
+        with self._changed:
+            if self._closed:
+                raise Dropped
+            deploy = Deploy(
+                str(len(self._deploys) + 1), app, request, self._take_fate(app), self._changed
+            )
+            if deploy._fate.state == "refused":
+                deploy._meet_fate()
+            elif any(other.running and deploy._fights_with(other) for other in self._deploys):
+                deploy._end(OVERLAP)
+            self._deploys.append(deploy)
+            self._changed.notify_all()
+            return deploy
+
+    def _build(self, deploy: Deploy, call: Call) -> None:
+        try:
+            if deploy.running and deploy._fate.state != "running":
+                call.outlast_others()
+        finally:
+            deploy._meet_fate()  # also when the caller has died
+
+    def _plan(self, plan: Plan) -> None:
+        if plan.times is not None and plan.times < 1:
+            raise PublishraceError(f"times must be 1 or more, not {plan.times}")
+        with self._changed:
+            if plan.times is None:
+                self._plans = [old for old in self._plans if not plan.covers(old.app)]
+                for deploy in self._deploys:
+                    if deploy.running and plan.covers(deploy.app) and plan.fate.state != "refused":
+                        deploy._end(plan.fate)
+            self._plans.insert(0, plan)
+
+    def _take_fate(self, app: str | None) -> Fate:
+        for at, plan in enumerate(self._plans):
+            if plan.covers(app):
+                self._plans[at] = replace(plan, times=plan.times and plan.times - 1)
+                return plan.fate
+        return Fate()
+
+    def _report(self, deploy: Deploy) -> Reply:
+        if deploy.state == "dropped":
+            raise Dropped
+        routes = self.routes
+        ended = {"succeeded": routes.succeeded, "failed": routes.failure, "refused": routes.refused}
+        return self._fill(ended.get(deploy.state, routes.running), deploy)
+
+    def _fill(self, reply: Reply, deploy: Deploy) -> Reply:
+        return reply.filled(
+            id=deploy.id, app=deploy.app or "", error=deploy.error or "", url=self.url
+        )
+
+    def _miss(self, request: Request, why: str) -> Reply:
+        miss = f"{request.method} {request.path!r} ({why})"
+        with self._changed:
+            self._misses.append(miss)
+            self._changed.notify_all()
+        return Reply(404, {"error": f"the fake orchestrator did not understand {miss}"})
