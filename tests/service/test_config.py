@@ -31,6 +31,7 @@ MISTAKES = [
     ({"env": {**ENV, "A": "{heartbeat}"}}, "env.A uses {heartbeat}, which has no value here; did"),
     ({"env": {**ENV, "A": ["b"]}}, "env.A must be text"),
     ({"headers": {"A B": "c"}}, 'headers."A B" is not a header name'),
+    ({"headers": {"Auth": "Bearer\xa0a"}}, "headers.Auth holds a line break or an invisible"),
     ({"headers": {"Auth": "{token}"}}, "headers.Auth uses {token}"),
     ({"migrate": {"request": "POST /"}}, "migrate runs before the service starts"),
     ({"migrate": {"sql_file": "no.sql"}}, "migrate.sql_file cannot be used: cannot read"),
@@ -53,6 +54,7 @@ MISTAKES = [
     ({"orchestrator": {"poll": "GET /jobs"}}, "orchestrator.poll is wrong: the poll route"),
     ({"orchestrator": {"failed": {"json": "{eror}"}}}, "orchestrator.failed.json uses {eror}; did"),
     ({"orchestrator": {"failed": {"status": 7}}}, "orchestrator.failed.status is wrong"),
+    ({"failure_subject": "Failed"}, "failure_subject needs the service to send its mail"),
     ({"skip": {"18": "no"}}, "skip.18 is not a known key"),
     ({"skip": {"3": ""}}, "skip.3 is missing or empty"),
 ]
@@ -101,9 +103,10 @@ def test_files_as_people_save_them_read_the_same(tmp_path):
 
 def test_optional_parts_follow_from_the_table(tmp_path):
     plain = load_target(write(tmp_path))
-    assert (plain.uses_timeout, plain.advance, list(plain.skip)) == (False, None, [8])
+    assert (plain.uses_timeout, plain.advance, list(plain.skip)) == (False, None, [5, 8])
     env = {**ENV, "A": "{heartbeat_ms}", "B": "{orchestrator_timeout_s}"}
-    full = load_target(write(tmp_path, env=env, skip={"11": "offline"}, stale_after=90))
+    changes = {"env": env, "skip": {"11": "offline"}, **publish(request="POST /{slug}")}
+    full = load_target(write(tmp_path, stale_after=90, **changes))
     assert (full.uses_timeout, full.stale_after, full.skip) == (True, 90, {11: "offline"})
 
 

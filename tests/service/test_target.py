@@ -52,6 +52,8 @@ def test_replies_map_to_one_outcome_or_to_an_error(start):
     assert (busy.outcome, busy.deployment_id) == ("publish_in_progress", "41")
     with pytest.raises(PublishraceError, match=r'answered 200 {"ok": false}\n.*no outcome'):
         answer("200", '{"ok": false}')
+    with pytest.raises(AssertionError, match=r"answered 500 oops\n.*no outcome"):
+        answer("500", "oops")
     with pytest.raises(PublishraceError, match="matches accepted and slug_taken"):
         answer("202", "is taken")
 

@@ -18,15 +18,17 @@ from pytest_publishrace.contract.http.steps import Command, Request, Step, read_
 from pytest_publishrace.contract.http.table import Entry, read_file
 from pytest_publishrace.contract.http.templates import checked, placeholders
 from pytest_publishrace.contract.http.variables import SERVICE_NAMES, durations
+from pytest_publishrace.contract.rules import RULES
+from pytest_publishrace.contract.target import Extras
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.orchestrator.routes import Routes
 
 KEYS = (
     *("directory", "migrate", "start", "ready", "timeout", "env", "headers", "setup"),
     *("create_project", "publish", "status", "publish_as_agent", "publish_as_workspace"),
-    *("orchestrator", "stale_after", "failure_subject", "advance", "reset", "skip"),
+    *("orchestrator", "stale_after", "failure_subject", "patience", "skip"),
+    *("advance", "reset", "clean_up"),
 )
-RULES = [str(number) for number in range(1, 18)]
 _READY = re.compile(r"(?:http://(127\.0\.0\.1|localhost|\[::1\]):(\{port\}|[0-9]{1,5}))?(/\S*)?")
 
 
@@ -44,20 +46,20 @@ class Config:
     setup: list[Step]
     advance: list[Step]
     reset: list[Step]
+    clean_up: list[Step]
     create_project: list[Step]
     publish: PublishEndpoint
     status: StatusEndpoint
     agent: PublishEndpoint | None
     workspace: StatusEndpoint | None
     routes: Routes
-    stale_after: float | None
+    stale_after: float
+    patience: float
     failure_subject: str | None
+    uses_timeout: bool
     skip: Mapping[int, str]
     used: frozenset[str]
     """Every placeholder in the table."""
-
-    def uses(self, duration: str) -> bool:
-        return not self.used.isdisjoint(durations(duration, 0))
 
 
 def read_config(path: Path) -> Config:
@@ -77,7 +79,7 @@ def read_config(path: Path) -> Config:
     if any(isinstance(step.action, Request) for step in migrate):
         raise table["migrate"].error("runs before the service starts; move requests to setup")
     advance = steps("advance", known | set(durations("elapsed", 0)))
-    reset = steps("reset", set(known))
+    reset, clean_up = steps("reset", set(known)), steps("clean_up", set(known))
     known |= {"project", "owner_email"}
     create_project = steps("create_project", known)
     known.add("slug")
@@ -94,19 +96,19 @@ def read_config(path: Path) -> Config:
         setup=setup,
         advance=advance,
         reset=reset,
+        clean_up=clean_up,
         create_project=create_project,
         publish=read_publish(table["publish"], known, headers, PUBLISH_OUTCOMES),
         status=read_status(table["status"], known, headers),
         agent=read_publish(agent, known, headers, AGENT_OUTCOMES) if agent.given else None,
         workspace=read_status(workspace, known, headers) if workspace.given else None,
         routes=read_routes(table["orchestrator"]),
-        stale_after=table["stale_after"].seconds(0) if table["stale_after"].given else None,
+        stale_after=table["stale_after"].seconds(Extras.stale_after),
+        patience=table["patience"].seconds(Extras.patience),
         failure_subject=table["failure_subject"].optional(str),
-        skip={
-            int(rule): reason.required(str, example='"the reason"')
-            for rule, reason in table["skip"].only(RULES).items()
-        },
-        used=frozenset(name for name, _ in placeholders(table)),
+        uses_timeout=not _names(table).isdisjoint(durations("orchestrator_timeout", 0)),
+        skip=_read_skips(table),
+        used=frozenset(_names(table)),
     )
     _check_wiring(table)
     return config
@@ -145,7 +147,7 @@ def _read_ready(table: Entry) -> tuple[str, int | None, str]:
             'must be a path such as "/health", or a URL on this machine '
             'such as "http://localhost:3000/health"'
         )
-    if port is None and "port" not in _handed_over(table):
+    if port is None and "port" not in _names(table["env"], table["start"]):
         raise table["env"].error(
             'does not tell the service its port; add PORT = "{port}". If the port is fixed, '
             'write ready = "http://localhost:3000/health"'
@@ -153,21 +155,37 @@ def _read_ready(table: Entry) -> tuple[str, int | None, str]:
     return shape[1] or "localhost", port, shape[3] or "/"
 
 
-def _handed_over(table: Entry) -> set[str]:
-    return {name for key in ("env", "start") for name, _ in placeholders(table[key])}
+def _read_skips(table: Entry) -> dict[int, str]:
+    skips = {}
+    if "slug" not in _names(table["publish"]):
+        skips[5] = "`publish` does not send {slug}, so two projects cannot ask for the same one"
+    if _names(table).isdisjoint(durations("heartbeat", 0)):
+        skips[8] = "the service is not given {heartbeat_s} or {heartbeat_ms}"
+    for rule, reason in table["skip"].only([str(number) for number in RULES]).items():
+        skips[int(rule)] = reason.required(str, example='"the reason"')
+    return skips
+
+
+def _names(*entries: Entry) -> set[str]:
+    return {name for entry in entries for name, _ in placeholders(entry)}
 
 
 def _check_wiring(table: Entry) -> None:
     """Left to its own settings, the service would reach a real database and deploy for real."""
-    handed = _handed_over(table)
+    handed = _names(table["env"], table["start"])
     if not handed & {"database_url", "db_port"}:
         raise table["env"].error(
             'does not give the service the test database; add DATABASE_URL = "{database_url}", '
             "or use {db_host}, {db_port}, {db_user}, {db_password} and {db_name}"
         )
-    stored = {name for key in ("migrate", "setup") for name, _ in placeholders(table[key])}
+    stored = _names(table["migrate"], table["setup"])
     if not (handed | stored) & {"orchestrator_url", "orchestrator_port"}:
         raise table["env"].error(
             "does not give the service the fake orchestrator; "
             'add ORCHESTRATOR_URL = "{orchestrator_url}" under the name that it reads'
+        )
+    if table["failure_subject"].given and "smtp_port" not in handed | stored:
+        raise table["failure_subject"].error(
+            "needs the service to send its mail to the test's server; "
+            "give it {smtp_host} and {smtp_port} in env"
         )

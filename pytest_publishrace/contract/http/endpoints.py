@@ -42,7 +42,8 @@ class PublishEndpoint:
         matched = [outcome for outcome in self.outcomes if outcome.condition.holds(reply)]
         names = list(dict.fromkeys(outcome.name for outcome in matched))
         if not names:
-            raise PublishraceError(
+            # A server error is the service's failure; any other reply may be the table's.
+            raise (AssertionError if reply.parts["status"] >= 500 else PublishraceError)(
                 f"{reply.summary}\nThis matches no outcome in [{self.key}]. "
                 "If the service is right to answer so, add the reply to one of them."
             )

@@ -75,7 +75,8 @@ def read_request(entry: Entry, known: Collection[str], shared_headers: Entry) ->
 
 def read_headers(entry: Entry, known: Collection[str]) -> dict[str, str]:
     for name, header in entry.items():
-        header.optional(str, int)
+        if not str(header.optional(str, int)).isprintable():
+            raise header.error("holds a line break or an invisible character; type it again")
         if not re.fullmatch(r"[\w-]+", name, re.ASCII):
             raise header.error("is not a header name; use letters, digits and hyphens")
     return {name.lower(): checked(header, known) for name, header in entry.items()}

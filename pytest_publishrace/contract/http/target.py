@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from pytest_publishrace.contract.http.config import Config, read_config
 from pytest_publishrace.contract.http.endpoints import PublishEndpoint
 from pytest_publishrace.contract.http.replies import MISSING, Place, Reply
 from pytest_publishrace.contract.http.service import Service
-from pytest_publishrace.contract.http.steps import Request
+from pytest_publishrace.contract.http.steps import Request, Step
 from pytest_publishrace.contract.http.variables import durations
 from pytest_publishrace.contract.target import Answer, Settings, Status
 from pytest_publishrace.errors import PublishraceError
@@ -27,18 +28,19 @@ class HttpTarget:
         self._config = config
         self._stack = ExitStack()
         self._started: Service | None = None
+        self._last_words = ""
         self._found: dict[Place, bool] = {}
         self.routes = config.routes
         self.stale_after = config.stale_after
-        self.uses_timeout = config.uses("orchestrator_timeout")
+        self.uses_timeout = config.uses_timeout
+        self.patience = config.patience
         self.failure_subject = config.failure_subject
         self.publish_as_agent = self._publish_as_agent if config.agent else None
         self.publish_as_workspace = self._publish_as_workspace if config.workspace else None
         self.advance = self._advance if config.advance else None
-        self.reset = self._reset if config.reset else None
-        self.skip = dict(config.skip)
-        if not config.uses("heartbeat"):
-            self.skip.setdefault(8, "the service is not given {heartbeat_s} or {heartbeat_ms}")
+        self.reset = partial(self._run, config.reset) if config.reset else None
+        self.clean_up = partial(self._run, config.clean_up) if config.clean_up else None
+        self.skip = config.skip
 
     def start(self, settings: Settings) -> None:
         __tracebackhide__ = True
@@ -46,8 +48,11 @@ class HttpTarget:
         self._started.start()
 
     def stop(self) -> None:
-        self._started = None
-        self._stack.close()
+        try:
+            self._last_words = self._started.log() if self._started else ""
+        finally:
+            self._started = None
+            self._stack.close()
 
     def create_project(self, name: str, owner_email: str) -> Project:
         given = {"project": name, "owner_email": owner_email}
@@ -66,9 +71,8 @@ class HttpTarget:
         return status
 
     def log(self) -> str:
-        if self._started is None:
-            return ""
-        lines = [self._started.log()]
+        lines = [self._started.log() if self._started else self._last_words]
+        self._last_words = ""
         for place, found in self._found.copy().items():
             if not found:
                 lines.append(f"No status reply so far has had {place}. Is {place.key} right?")
@@ -99,8 +103,8 @@ class HttpTarget:
     def _advance(self, race_db: object, delta: timedelta) -> None:
         self._service.run(self._config.advance, durations("elapsed", delta.total_seconds()))
 
-    def _reset(self) -> None:
-        self._service.run(self._config.reset, {})
+    def _run(self, steps: list[Step]) -> None:
+        self._service.run(steps, {})
 
 
 def load_target(path: Path) -> HttpTarget:
