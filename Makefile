@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 READY := $(VENV)/.ready
-BENCHMARKS := $(filter-out soak_%,$(basename $(notdir \
+BENCHMARKS := $(filter-out soak_% %_worker,$(basename $(notdir \
 	$(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py))))
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/.tools/mailpit/bin

@@ -79,9 +79,7 @@ def medians(folder: Path, runs: dict, rounds: int) -> dict:
 def measure(folder: Path) -> None:
     (folder / "test_idle.py").write_text(IDLE)
     runs = {"bare": ("test_idle.py", [])}
-    idle = medians(
-        folder, {**runs, "ours": ("test_idle.py", SIDES["publishrace"][1])}, IDLE_ROUNDS
-    )
+    idle = medians(folder, {**runs, "ours": ("test_idle.py", SIDES["publishrace"][1])}, IDLE_ROUNDS)
     for side, (fixture, arguments) in SIDES.items():
         if side == "pytest-postgresql":
             arguments = [*arguments, f"--postgresql-exec={find_binaries().folder / 'pg_ctl'}"]

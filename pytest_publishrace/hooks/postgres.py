@@ -45,6 +45,7 @@ def publishrace_migrate() -> Callable[[str], object] | None:
 def _publishrace_server(pytestconfig: pytest.Config) -> Iterator[Server]:
     from pytest_publishrace.postgres.servers import open_server
 
+    pytestconfig.stash[_SERVER] = ""
     with open_server(pytestconfig.stash[_SETTINGS]) as server:
         pytestconfig.stash[_SERVER] = server.description
         yield server
@@ -63,11 +64,11 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if description := item.config.stash.get(_SERVER, None):
+    if _SERVER in item.config.stash:
         from pytest_publishrace.postgres.passwords import scrub
 
         # xdist carries a report's attributes to the process that writes the summary.
-        vars(report)["publishrace_server"] = description
+        vars(report)["publishrace_server"] = item.config.stash[_SERVER]
         report.longrepr = _rewritten(report.longrepr, scrub)
         report.sections = _rewritten(report.sections, scrub)
     return report

@@ -19,7 +19,7 @@ USER = "postgres"
 FIRST_PASSWORD = "replaced-at-start"
 """Good only on the socket in the private folder, until the first connection replaces it."""
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 def make_cluster(programs: Programs) -> None:
@@ -46,9 +46,7 @@ def _initialise(programs: Programs) -> None:
     (data / "pg_hba.conf").write_text("local all all password\n")
     with tempfile.TemporaryFile(dir=programs.folder) as script:
         script.write(f"ALTER ROLE {USER} PASSWORD '{cheap_verifier(FIRST_PASSWORD)}'\n".encode())
-        # Compact catalogs make each copy of template1 cheaper. They are frozen, and so need no
-        # hint bits written in every copy.
-        script.write(b"VACUUM FULL\nVACUUM FREEZE\n")
+        script.write(b"VACUUM (FULL, FREEZE)\n")  # fewer files, so each copy is cheaper
         script.seek(0)
         single = programs.start(
             *(bindir / "postgres", "--single", "-F", "-D", data, "-c", "exit_on_error=on"),

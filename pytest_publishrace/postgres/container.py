@@ -1,8 +1,12 @@
 """A throwaway server in a container, from the official image or one built on it."""
 
 import os
+import threading
+import time
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from docker.errors import DockerException, NotFound
@@ -21,8 +25,12 @@ from pytest_publishrace.postgres.running import (
     as_arguments,
     log_in,
 )
+from pytest_publishrace.postgres.settings import Settings
 
 _PORT = 5432
+_DOWNLOAD_SECONDS = 300
+_ASKED_MARK = "asked"
+"""A file that says: the engine has not answered yet, so the container may still appear."""
 _ENGINE_ERRORS = (DockerException, OSError, RuntimeError)
 _ENVIRONMENT = {
     "PGDATA": "/publishrace/data",
@@ -33,15 +41,15 @@ _ENVIRONMENT = {
 
 
 @contextmanager
-def container_server(image: str, parameters: dict[str, str]) -> Iterator[Running]:
-    password = new_password()
+def container_server(settings: Settings) -> Iterator[Running]:
+    image, password = settings.image, new_password()
     try:
         container = DockerContainer(image, shm_size="1g")
     except _ENGINE_ERRORS as error:
         where = os.environ.get("DOCKER_HOST", "Docker's default socket")
         raise NotInstalled(f"no engine answers at {where} ({error})") from None
     container.with_envs(POSTGRES_PASSWORD=password, **_ENVIRONMENT)
-    container.with_command(["postgres", *as_arguments({**THROWAWAY, **parameters})])
+    container.with_command(["postgres", *as_arguments({**THROWAWAY, **settings.parameters()})])
     container.with_tmpfs_mount("/publishrace", "mode=1777")
     ports: dict[str, Any] = container.ports
     ports[f"{_PORT}/tcp"] = ("127.0.0.1", None)
@@ -57,10 +65,13 @@ def container_server(image: str, parameters: dict[str, str]) -> Iterator[Running
         return ""
 
     # The folder holds no data. Its lock tells a later run whether the container is in use.
-    with closing(container.get_docker_client().client), folders.private_folder() as folder:
+    with (
+        closing(container.get_docker_client().client),
+        folders.private_folder(settings.datadir) as folder,
+    ):
         (folder / folders.CONTAINER_MARK).write_text(os.environ.get("DOCKER_HOST", ""))
         try:
-            container.with_name(folder.name).start()
+            _start(container, folder)
             host, port = _endpoint(container)
             first = Address(host, port, "postgres", password, "postgres", OWN_OPTIONS)
             # While the image's script sets up, its server does not listen on TCP.
@@ -79,16 +90,37 @@ def _endpoint(container: DockerContainer) -> tuple[str, int]:
     return "127.0.0.1", int(client.port(container.get_container_id(), _PORT))
 
 
-def remove_container(name: str, engine: str) -> bool:
-    """Whether it is gone. An engine other than the one that runs it cannot tell."""
-    try:
-        with closing(DockerClient().client) as client:
-            if os.environ.get("DOCKER_HOST", "") != engine:
-                return False
+def _start(container: DockerContainer, folder: Path) -> None:
+    """On a thread, because the client waits for a download without end."""
+    started: Future[object] = Future()
+
+    def start() -> None:
+        try:
+            started.set_result(container.with_name(folder.name).start())
+        except Exception as error:
+            started.set_exception(error)
+
+    (folder / _ASKED_MARK).touch()
+    threading.Thread(target=start, daemon=True).start()
+    if not wait([started], _DOWNLOAD_SECONDS).done:
+        raise TimeoutError(f"not there after {_DOWNLOAD_SECONDS} s; pull the image beforehand")
+    (folder / _ASKED_MARK).unlink()
+    started.result()
+
+
+def remove_container(folder: Path) -> bool:
+    """Whether the folder's container is gone. Only the engine that ran it can tell."""
+    deadline = time.monotonic() + (5 if (folder / _ASKED_MARK).exists() else 0)
+    with suppress(*_ENGINE_ERRORS), closing(DockerClient().client) as client:
+        if os.environ.get("DOCKER_HOST", "") != (folder / folders.CONTAINER_MARK).read_text():
+            return False
+        while True:
             with suppress(DockerException):
-                client.api.kill(name)  # or Podman's removal would wait for the server's clients
+                client.api.kill(folder.name)  # or Podman would wait for the server's clients
             with suppress(NotFound):
-                client.api.remove_container(name, v=True, force=True)
-            return True
-    except _ENGINE_ERRORS:
-        return False
+                client.api.remove_container(folder.name, v=True, force=True)
+                return True
+            if time.monotonic() >= deadline:
+                return True
+            time.sleep(0.1)
+    return False

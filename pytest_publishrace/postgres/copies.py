@@ -24,6 +24,9 @@ class Copies:
         self.admin = Admin(running.address, self.run_name)
         self._dropper = Admin(running.address, self.run_name)
         self._user = running.address.user
+        [[version]] = self.admin.run("SHOW server_version_num")
+        # The default since 15 goes through the WAL. That spares a shared server a checkpoint.
+        self._strategy = "STRATEGY FILE_COPY" if running.private and int(version) >= 150000 else ""
         self._numbers = itertools.count(1)
         self._ahead: tuple[str, str] | None = None
         self._ready: dict[str, str] = {}
@@ -36,7 +39,7 @@ class Copies:
             return name
         name = self._new_name()
         try:
-            self.admin.run(*_create(name, template))
+            self.admin.run(*self._create(name, template))
         except Refused as error:
             if error.sqlstate != _NO_PRIVILEGE:
                 raise
@@ -64,7 +67,7 @@ class Copies:
         with suppress(PublishraceError):  # `take` meets the same error, and reports it
             if template not in self._ready:
                 name = self._new_name()
-                self.admin.send(*_create(name, template))
+                self.admin.send(*self._create(name, template))
                 self._ahead = (template, name)
             if len(self._used) > 1:
                 self._dropper.send(*_drop(self._used.pop(0)))
@@ -88,6 +91,10 @@ class Copies:
         self.admin.close()
         self._dropper.close()
 
+    def _create(self, name: str, template: str) -> tuple[str, sql.Identifier, sql.Identifier]:
+        statement = f"CREATE DATABASE {{}} TEMPLATE {{}} {self._strategy}"
+        return statement, sql.Identifier(name), sql.Identifier(template)
+
     def _new_name(self) -> str:
         return f"{self.run_name}_{next(self._numbers)}"
 
@@ -95,10 +102,6 @@ class Copies:
 def drop(admin: Admin, name: str) -> None:
     admin.run(_END_SESSIONS, name)
     admin.run(*_drop(name))
-
-
-def _create(name: str, template: str) -> tuple[str, sql.Identifier, sql.Identifier]:
-    return "CREATE DATABASE {} TEMPLATE {}", sql.Identifier(name), sql.Identifier(template)
 
 
 def _drop(name: str) -> tuple[str, sql.Identifier]:

@@ -5,10 +5,12 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.janitor import if_killed, sign_of_life
 
 PREFIX = "publishrace-pg-"
@@ -19,14 +21,15 @@ STOPPED_MARK = "stopped"
 
 _MEMORY = Path("/dev/shm")
 _ROOM = 2 << 30
-_LONGEST_PARENT = 55  # macOS allows a socket path of 103 bytes
+_LONGEST_PARENT = 60  # macOS allows a socket path of 103 bytes
 _PROGRAMS = {"postgres", "postmaster", "initdb", "tar"}
 
 
 @contextmanager
-def private_folder() -> Iterator[Path]:
+def private_folder(datadir: str) -> Iterator[Path]:
+    parent = _given_parent(datadir) if datadir else _best_parent()
     while True:
-        folder = _best_parent() / f"{PREFIX}{os.urandom(6).hex()}"
+        folder = parent / f"{PREFIX}{os.urandom(6).hex()}"
         with if_killed(remove, str(folder)), ExitStack() as stack:
             folder.mkdir(mode=0o700)
             with suppress(FileNotFoundError):
@@ -38,9 +41,9 @@ def private_folder() -> Iterator[Path]:
             return
 
 
-def sweep() -> None:
+def sweep(datadir: str) -> None:
     """Remove what runs left behind that died together with their janitor."""
-    for parent in {_MEMORY, *_disk_parents()}:
+    for parent in {_given_parent(datadir)} if datadir else {_MEMORY, *_disk_parents()}:
         for folder in parent.glob(PREFIX + "[0-9a-f]" * 12):
             # Locked, gone already, or another user's: not ours to remove.
             with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
@@ -49,10 +52,10 @@ def sweep() -> None:
 
 def remove(path: str) -> None:
     folder = Path(path)
-    if (mark := folder / CONTAINER_MARK).exists():
+    if (folder / CONTAINER_MARK).exists():
         from pytest_publishrace.postgres.container import remove_container
 
-        if not remove_container(folder.name, mark.read_text()):
+        if not remove_container(folder):
             return  # the folder stays, so that a later run tries again
     elif not (folder / STOPPED_MARK).exists():
         _end_processes(folder.name)
@@ -74,7 +77,12 @@ def _end_processes(name: str) -> None:
             with suppress(psutil.Error):
                 process.send_signal(ending)
                 process.resume()
-        psutil.wait_procs(processes, timeout=2)
+        # Not wait_procs, which waits out a zombie that a container's first process never reaps.
+        deadline = time.monotonic() + 2
+        for process in processes:
+            with suppress(psutil.Error):
+                while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    time.sleep(0.005)
 
 
 @contextmanager
@@ -85,6 +93,20 @@ def _locked(folder: Path, how: int) -> Iterator[None]:
         yield
 
 
+def _given_parent(datadir: str) -> Path:
+    parent = Path(datadir).expanduser().absolute()
+    if not parent.is_dir() or not _fits_a_socket(parent):
+        raise PublishraceError(
+            f"--publishrace-datadir: {parent} must be an existing folder whose path has no comma "
+            f"and at most {_LONGEST_PARENT} bytes, since the server's socket goes there."
+        )
+    return parent
+
+
+def _fits_a_socket(parent: Path) -> bool:
+    return len(bytes(parent)) <= _LONGEST_PARENT and "," not in str(parent)
+
+
 def _best_parent() -> Path:
     if os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free >= _ROOM:
         return _MEMORY
@@ -93,6 +115,7 @@ def _best_parent() -> Path:
 
 def _disk_parents() -> list[Path]:
     temporary = Path(tempfile.gettempdir())
-    fits = len(bytes(temporary)) <= _LONGEST_PARENT and "," not in str(temporary)
     # Root's server runs as another user, who may be shut out of root's own temporary folder.
-    return [temporary, Path("/tmp")] if fits and os.geteuid() else [Path("/tmp")]
+    return (
+        [temporary, Path("/tmp")] if _fits_a_socket(temporary) and os.geteuid() else [Path("/tmp")]
+    )

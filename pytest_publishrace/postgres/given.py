@@ -29,20 +29,17 @@ _END_RUN = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
 
 
 def given_server(settings: Settings) -> Running:
-    __tracebackhide__ = True
-    keywords = _parse(settings)
     # libpq settles what the DSN leaves open: PG* variables, .pgpass, a service, one of many hosts.
-    with closing(connect(lambda: keywords, "publishrace")) as connection:
+    with closing(connect(lambda: _parse(settings), "publishrace")) as connection:
         info = connection.info
         conceal(info.password)
         options = {k: v for k, v in info.get_parameters().items() if k not in _NOT_OPTIONS}
-        options["hostaddr"] = info.hostaddr if keywords.get("hostaddr") else ""
+        options["hostaddr"] = info.hostaddr if "hostaddr" in _parse(settings) else ""
         address = Address(info.host, info.port, info.user, info.password, info.dbname, options)
     return Running(address, f"your server at {address.host}:{address.port}", private=False)
 
 
 def _parse(settings: Settings) -> dict[str, str]:
-    __tracebackhide__ = True
     # As people copy it from an .env file or from SQLAlchemy's settings.
     dsn = re.sub(r"""^(["'])(.*)\1$""", r"\2", settings.dsn)
     dsn = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", dsn)
@@ -53,6 +50,7 @@ def _parse(settings: Settings) -> dict[str, str]:
             conceal(keywords.get("password", ""))
             conceal(keywords.get("sslpassword", ""))
             return keywords
+    del dsn  # pytest can print locals
     raise PublishraceError(
         "The DSN cannot be read. It is not shown, since it may hold a password. Write it as "
         "postgresql://USER:PASSWORD@HOST:PORT/DATABASE or as libpq's key=value pairs. In a URL's "

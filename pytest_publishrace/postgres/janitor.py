@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 # A shell waits, because it costs nothing. Python starts only if the pipe closes without a word.
@@ -24,7 +24,7 @@ def if_killed(clean: Callable[[str], object], leftover: str) -> Iterator[None]:
     package_home = Path(__file__).parents[2]
     call = [sys.executable, "-P", "-c", _CALL, str(package_home), clean.__module__, clean.__name__]
     reader, writer = os.pipe()
-    with sign_of_life(writer):
+    with ExitStack() as afterwards, sign_of_life(writer):
         with open(reader) as stdin:
             janitor = subprocess.Popen(
                 ["/bin/sh", "-c", _WAIT, "publishrace-janitor", *call],
@@ -36,18 +36,11 @@ def if_killed(clean: Callable[[str], object], leftover: str) -> Iterator[None]:
                 cwd="/",
                 start_new_session=True,
             )
-        try:
-            yield
-        except (KeyboardInterrupt, SystemExit):
-            # This may have cut the clean-up short, so the janitor looks once more.
-            janitor.returncode = 0
-            raise
-        finally:
-            if janitor.returncode is None:
-                with suppress(BrokenPipeError):
-                    os.write(writer, b"done\n")
-                with suppress(subprocess.TimeoutExpired):
-                    janitor.wait(5)
+        afterwards.callback(_reap, janitor)
+        yield
+        # An exception, such as Ctrl-C, may have cut the clean-up short. The janitor then looks too.
+        with suppress(BrokenPipeError):
+            os.write(writer, b"done\n")
 
 
 @contextmanager
@@ -60,6 +53,11 @@ def sign_of_life(descriptor: int) -> Iterator[None]:
         if descriptor in _signs_of_life:
             _signs_of_life.remove(descriptor)
             os.close(descriptor)
+
+
+def _reap(janitor: subprocess.Popen[bytes]) -> None:
+    with suppress(subprocess.TimeoutExpired):
+        janitor.wait(10)
 
 
 def _close_in_child() -> None:

@@ -18,13 +18,14 @@ from pytest_publishrace.postgres.running import (
     as_arguments,
     log_in,
 )
+from pytest_publishrace.postgres.settings import Settings
 
 _PORT = 5432  # only a part of the socket's name
 
 
 @contextmanager
-def local_server(binaries: Binaries, parameters: dict[str, str]) -> Iterator[Running]:
-    with folders.private_folder() as folder:
+def local_server(binaries: Binaries, settings: Settings) -> Iterator[Running]:
+    with folders.private_folder(settings.datadir) as folder:
         runner = Programs(binaries, folder)
         make_cluster(runner)
         fixed = {
@@ -35,7 +36,7 @@ def local_server(binaries: Binaries, parameters: dict[str, str]) -> Iterator[Run
             # These segments are then files that go with the folder.
             "dynamic_shared_memory_type": "mmap",
         }
-        arguments = as_arguments({**THROWAWAY, **parameters, **fixed})
+        arguments = as_arguments({**THROWAWAY, **settings.parameters(), **fixed})
         server = runner.start(binaries.folder / "postgres", "-D", runner.data, *arguments)
         try:
             first = Address(str(folder), _PORT, USER, FIRST_PASSWORD, "postgres", OWN_OPTIONS, True)
@@ -49,7 +50,7 @@ def _stop(server: subprocess.Popen[bytes], folder: Path) -> None:
     server.send_signal(signal.SIGQUIT)
     # If it is slow or has crashed, removing the folder finds each process.
     with suppress(subprocess.TimeoutExpired, OSError):
-        if server.wait(1) == 0:
+        if server.wait(0.3) == 0:
             (folder / folders.STOPPED_MARK).touch()
     if server.returncode is None:
         folders.remove(str(folder))

@@ -70,7 +70,9 @@ class Programs:
                 user, group = pwd.getpwnam(name)[2:4]
         os.chown(self.folder, user, group)
         program = (self.binaries.folder / "postgres").resolve()
-        if all(path.stat().st_mode & 0o001 for path in (program, *program.parents)):
+        way = (program, *program.parents, *self.folder.resolve().parents)
+        closed = next((path for path in way if not path.stat().st_mode & 0o001), None)
+        if closed is None:
             self._identity = {"user": user, "group": group, "extra_groups": []}
         elif setpriv := shutil.which("setpriv"):
             # As with conda under /root: the user keeps root's right to pass closed folders.
@@ -79,6 +81,6 @@ class Programs:
             self._prefix += ["--securebits=+no_setuid_fixup"]
         else:
             raise PublishraceError(
-                f"Postgres refuses to run as root, and no other user can reach {program}. "
-                "Install it in a folder that all can read, or install util-linux for setpriv."
+                f"Postgres refuses to run as root, and {closed} is closed to other users. "
+                "Use a folder that all can enter, or install util-linux for setpriv."
             )

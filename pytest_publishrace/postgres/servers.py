@@ -27,7 +27,7 @@ _ADVICE = """Do one of these:
 def open_server(settings: Settings | None = None) -> Iterator[Server]:
     """A running server for the length of the block. Settings default to the environment's."""
     settings = settings.checked() if settings else Settings.read()
-    folders.sweep()
+    folders.sweep(settings.datadir)
     with ExitStack() as stack:
         try:
             running = _start(settings, stack)
@@ -49,14 +49,14 @@ def _start(settings: Settings, stack: ExitStack) -> Running:
     if settings.postgres != "container":
         try:
             binaries = find_binaries(settings.bindir)
-            return stack.enter_context(local_server(binaries, settings.parameters()))
+            return stack.enter_context(local_server(binaries, settings))
         except NotInstalled as reason:
             looked.append(f"Local binaries: {reason}")
     if settings.postgres != "local":
         from pytest_publishrace.postgres.container import container_server
 
         try:
-            return stack.enter_context(container_server(settings.image, settings.parameters()))
+            return stack.enter_context(container_server(settings))
         except NotInstalled as reason:
             looked.append(f"Container: {reason}")
     raise PublishraceError("\n  - ".join(["Found no Postgres.", *looked]) + f"\n{_ADVICE}")

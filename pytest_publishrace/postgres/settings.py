@@ -15,6 +15,7 @@ HELP = {
     "dsn": "URL of a Postgres server on which test databases may be created",
     "postgres": "auto (a DSN, else local binaries, else a container), local or container",
     "bindir": "folder that holds the postgres and initdb programs",
+    "datadir": "folder under which a local server keeps its data (default: memory, given room)",
     "image": f"container image (default: {DEFAULT_IMAGE})",
     "conf": "postgresql.conf lines for a server that publishrace starts",
 }
@@ -26,6 +27,7 @@ class Settings(NamedTuple):
     dsn: str = ""
     postgres: str = "auto"
     bindir: str = ""
+    datadir: str = ""
     image: str = DEFAULT_IMAGE
     conf: str = ""
 
@@ -50,7 +52,7 @@ class Settings(NamedTuple):
     def from_pytest(cls, config: "pytest.Config") -> "Settings":
         def ini(name: str) -> str:
             value: str = config.getini(f"publishrace_{name}")
-            if name == "bindir" and value and not value.startswith("~") and config.inipath:
+            if name.endswith("dir") and value and not value.startswith("~") and config.inipath:
                 return str(config.inipath.parent / value)
             return value
 
