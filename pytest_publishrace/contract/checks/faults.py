@@ -3,7 +3,6 @@
 from contextlib import closing
 from typing import Any
 
-import psycopg
 import pytest
 
 from pytest_publishrace.contract.case import PUBLISHES, check
@@ -93,7 +92,7 @@ def a_replaced_owner_keeps_no_heartbeat_alive(trial: Trial) -> None:
         raise AssertionError("A build whose last heartbeat was long ago was never reclaimed.")
     # Kill the new owner and spare the old: let it finish, then put back the rows of its claim.
     with (
-        psycopg.connect(autocommit=True, conninfo=_direct(trial)) as connection,
+        trial.stage.db.connect() as connection,
         closing(Snapshot(connection)) as claimed,
     ):
         trial.end(build)
@@ -109,10 +108,6 @@ def a_replaced_owner_keeps_no_heartbeat_alive(trial: Trial) -> None:
         "The new owner died, but its build could not be reclaimed: "
         "the owner that it had replaced goes on refreshing the heartbeat."
     )
-
-
-def _direct(trial: Trial) -> str:
-    return psycopg.conninfo.make_conninfo(**trial.stage.db.address.keywords())
 
 
 @check(17, publish=PUBLISHES)

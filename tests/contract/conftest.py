@@ -1,0 +1,32 @@
+from contextlib import ExitStack
+
+import pytest
+from pytest_publishrace.race.api import Race
+
+from pytest_publishrace.contract.checks import all_cases
+from pytest_publishrace.contract.stage import Stage
+from pytest_publishrace.contract.trial import Trial
+
+
+@pytest.fixture
+def verdicts(_publishrace_server):
+    """Run the cases whose name has all the words, and yield (name, failure or None) for each."""
+
+    def run(target, *words):
+        stage = stack.enter_context(Stage(target, _publishrace_server))
+        for case in all_cases():
+            if all(word in case.name for word in words) and not case.reason_to_skip(stage.extras):
+                stage.run_at(case.pace)
+                try:
+                    with (
+                        Race(stage.db, stage.outside) as race,
+                        Trial(stage, race, 3, 2, 20) as trial,
+                    ):
+                        case.function(trial, **case.arguments)
+                except (AssertionError, pytest.skip.Exception) as failure:
+                    yield case.name, failure
+                else:
+                    yield case.name, None
+
+    with ExitStack() as stack:
+        yield run

@@ -1,0 +1,69 @@
+import re
+
+import pytest
+
+from fixtures.publishers import broken, sound
+from pytest_publishrace.contract.checks import all_cases
+from pytest_publishrace.contract.rules import RULES
+
+# For each faulty publisher: the check that must catch it, and what that must say.
+CAUGHT = {
+    "R01TrustsThatItIsFirst": ("[explore]", "asked for 2 deploys"),
+    "R02ReadsThenClaims": ("[explore]", "asked for 2 deploys"),
+    "R03NamesTheRowItSawEarlier": ("[first-explore]", "not every loser got its id"),
+    "R04BlamesTheSlug": ("[explore]", "slug_taken"),
+    "R05ChecksTheSlugWithoutAnIndex": ("[explore]", "One of two projects should get the slug"),
+    "R06NeverReclaims": ("is_reclaimed[first]", "deployed nothing"),
+    "R06ReclaimsWithTheOldHeartbeat": ("[explore]", "reclaimers of a dead build asked for"),
+    "R07GivesUpTooSoon": ("[first]", "silent for 0:04:00"),
+    "R08HasNoHeartbeat": ("", "No heartbeat was being written"),
+    "R08BeatsAnotherColumn": ("", "0:08:00 into a running build"),
+    "R09CleansUpRunningBuilds": ("[first]", "changed a running build"),
+    "R09CleansUpFinishedBuilds": ("[first]", "went live an hour ago"),
+    "R10KeepsTheErrorWhileBuilding": ("[first]", "While the next attempt is building"),
+    "R11GoesDownWhileBuilding": ("", "During a republish"),
+    "R11GoesDownOnFailure": ("", "After a failed republish"),
+    "R12AllowsOneBuildInAll": ("no_other_app", "While another app was building"),
+    "R13MailsForLosers": ("[first-explore]", "No build was made to fail"),
+    "R13MailsTwice": ("[burst]", "2"),
+    "R14WorkspaceShowsAnError": ("[succeeds]", "stopped while the build was running"),
+    "R14WorkspaceAssumesSuccess": ("[fails]", "The workspace that lost to it shows"),
+    "R14AgentIsToldOfAFailure": ("agent", "Try again"),
+    "R15ForgetsTimeouts": ("timeout", "still shows as building"),
+    "R15StoresNoErrorForARefusal": ("[refuses]", "no error is stored"),
+    "R16FailsWithoutTheToken": ("running[fails]", "old owner woke and changed"),
+    "R16SucceedsWithoutTheToken": ("running[succeeds]", "old owner woke and changed"),
+    "R16BeatsWithoutTheToken": ("heartbeat", "goes on refreshing"),
+    "R16OverwritesAFinishedBuild": ("result[succeeds]", "the old build failed"),
+    "R17SetsTheHeartbeatLater": ("[republish]", "after the owner died"),
+}
+
+
+def test_every_rule_has_a_check_and_a_faulty_publisher():
+    assert set(CAUGHT) == {name for name in vars(broken) if re.match(r"R\d\d", name)}
+    assert {int(name[1:3]) for name in CAUGHT} == set(RULES) == set(range(1, 18))
+    assert {case.number for case in all_cases()} == {*RULES, None}
+
+
+@pytest.mark.parametrize("name", CAUGHT)
+def test_a_rule_catches_its_fault(verdicts, name):
+    variant, words = CAUGHT[name]
+    target = getattr(broken, name)()
+    _, failure = next(verdicts(target, f"rule_{name[1:3]}", variant))
+    assert isinstance(failure, AssertionError)
+    assert words in str(failure)
+
+
+@pytest.mark.parametrize("name", ["Background", "RowPerAttempt", "SessionLock"])
+def test_other_sound_designs_pass(verdicts, name):
+    unpassed = {case: why for case, why in verdicts(getattr(sound, name)()) if why}
+    assert {case: why for case, why in unpassed.items() if isinstance(why, AssertionError)} == {}
+    assert len(unpassed) == (2 if name == "SessionLock" else 0)  # a lock is never reclaimed
+
+
+@pytest.mark.parametrize(
+    ("name", "most_events"), [("R10KeepsTheErrorWhileBuilding", 3), ("R06NeverReclaims", 4)]
+)
+def test_the_model_shrinks_a_fault_to_a_short_story(verdicts, name, most_events):
+    [(_, failure)] = verdicts(getattr(broken, name)(), "model")
+    assert 2 <= len(re.findall(r"^  \d+\. ", str(failure), re.M)) <= most_events
