@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from imapclient import IMAPClient
 from imapclient.exceptions import IMAPClientError
@@ -56,6 +57,7 @@ class Imap(Source):
         self._account = Account(host, port, user, password, token, security, ca_file)
         self._folder = "INBOX" if folder.upper() == "INBOX" else folder
         self.name = self._name_of(self._folder)
+        self._open: WeakKeyDictionary[IMAPClient, int] = WeakKeyDictionary()
 
     def watch(self, deadline: float) -> Watch:
         return self._call(partial(_Watch, self), deadline)
@@ -68,13 +70,15 @@ class Imap(Source):
                 if name != self._folder and _NOT_DELIVERED_TO.isdisjoint(map(bytes.lower, flags))
             ]
             others.sort(key=lambda name: not any(w in name.lower() for w in ("junk", "spam")))
-            mails = []
+            mails: list[Mail] = []
             for folder in [self._folder, *others[:_OTHER_FOLDERS]]:
                 with suppress(IMAPClientError):  # a folder that we may list but not open
-                    status = client.select_folder(folder, readonly=True)
+                    status = self._examine(client, folder)
                     if count := status[b"EXISTS"]:
                         uids = client.search([f"{max(count - NEARBY + 1, 1)}:*"])
-                        mails += self._headers(client, folder, status[b"UIDVALIDITY"], uids)
+                        mails += self._headers(
+                            client, folder, status[b"UIDVALIDITY"], uids
+                        ).values()
             return mails
 
         return self._call(latest, deadline)
@@ -85,17 +89,27 @@ class Imap(Source):
     def _call(self, action: Callable[[IMAPClient], T], deadline: float) -> T:
         return retry(partial(self._account.call, action), deadline)
 
-    def _open(self, client: IMAPClient) -> dict[bytes, Any]:
-        """Opened afresh for each look: Gmail and Exchange answer from a stale view otherwise."""
-        return dict(client.select_folder(self._folder, readonly=True))
+    def _examine(self, client: IMAPClient, folder: str) -> dict[bytes, Any]:
+        self._open.pop(client, None)
+        status = dict(client.select_folder(folder, readonly=True))
+        if folder == self._folder:
+            self._open[client] = status[b"UIDVALIDITY"]
+        return status
+
+    def _refresh(self, client: IMAPClient) -> int:
+        """Bring the connection's view of the folder up to date, and return its UIDVALIDITY."""
+        if (validity := self._open.get(client)) is None:
+            return int(self._examine(client, self._folder)[b"UIDVALIDITY"])
+        client.noop()  # Gmail and Exchange answer from a stale view otherwise
+        return validity
 
     def _name_of(self, folder: str) -> str:
         return f"{folder} of {self._account.name}"
 
     def _headers(
         self, client: IMAPClient, folder: str, validity: int, uids: list[int]
-    ) -> list[Mail]:
-        mails = []
+    ) -> dict[int, Mail]:
+        mails = {}
         for first in range(0, len(uids), _BATCH):
             batch = client.fetch(
                 uids[first : first + _BATCH], ["INTERNALDATE", "BODY.PEEK[HEADER]"]
@@ -104,31 +118,32 @@ class Imap(Source):
                 raw, received = item.get(b"BODY[HEADER]"), item.get(b"INTERNALDATE")
                 if raw is not None and received:  # else it was deleted meanwhile
                     mailbox = self._name_of(folder)
-                    mails.append(Mail(raw, received, self.now(), mailbox, f"{validity}:{uid}"))
+                    mails[uid] = Mail(raw, received, self.now(), mailbox, f"{validity}:{uid}")
         return mails
 
 
 class _Watch(Watch):
     def __init__(self, source: Imap, client: IMAPClient) -> None:
         self._source = source
-        status = source._open(client)
+        status = source._examine(client, source._folder)
         if b"UIDNEXT" not in status:  # IMAP4rev1 allows that
             status |= client.folder_status(source._folder, ["UIDNEXT"])
         self._validity, self._first = status[b"UIDVALIDITY"], status[b"UIDNEXT"]
         self._numbering = self._validity
-        self._extent = status[b"EXISTS"], status[b"UIDNEXT"]
         self._day_before = source.now().date() - timedelta(days=1)  # SINCE ignores time zones
-        self._mails: dict[str, Mail] = {}
+        self._mails: dict[int, Mail | None] = {}
 
     def arrived(self, deadline: float) -> list[Mail]:
+        # A verdict of "no mail" must not rest on a view that even NOOP left stale.
+        if time.monotonic() >= deadline:
+            self._source._open.clear()
         return self._source._call(self._look, deadline)
 
     def wait(self, seconds: float) -> None:
         seconds = min(seconds, _POLL)
 
         def idle(client: IMAPClient) -> None:
-            status = self._source._open(client)
-            if (status[b"EXISTS"], status.get(b"UIDNEXT")) != self._extent:
+            if self._unasked(client):
                 return
             if not client.has_capability("IDLE"):
                 return time.sleep(seconds)
@@ -146,7 +161,7 @@ class _Watch(Watch):
         validity, uid = map(int, mail.id.split(":"))
 
         def body(client: IMAPClient) -> bytes | None:
-            if self._source._open(client)[b"UIDVALIDITY"] != validity:
+            if self._source._refresh(client) != validity:
                 return None
             raw: bytes | None = client.fetch([uid], ["BODY.PEEK[]"]).get(uid, {}).get(b"BODY[]")
             return raw
@@ -154,19 +169,19 @@ class _Watch(Watch):
         return replace(mail, raw=self._source._call(body, deadline) or mail.raw)
 
     def _look(self, client: IMAPClient) -> list[Mail]:
-        source = self._source
-        status = source._open(client)
-        validity = status[b"UIDVALIDITY"]
+        source, uids = self._source, self._unasked(client)
+        mails = source._headers(client, source._folder, self._numbering, uids)
+        self._mails = self._mails | dict.fromkeys(uids) | mails
+        return [mail for mail in self._mails.values() if mail]
+
+    def _unasked(self, client: IMAPClient) -> list[int]:
+        """The UIDs of mail that came after the start and that we have not fetched."""
+        validity = self._source._refresh(client)
         if validity != self._numbering:  # the same mail is back under new numbers
             self._numbering, self._mails = validity, {}
-        self._extent = status[b"EXISTS"], status.get(b"UIDNEXT")
-        if not status[b"EXISTS"]:
-            uids = []
-        elif validity == self._validity:
+        if validity == self._validity:
             # "n:*" includes the last message even when its UID is lower.
             uids = [uid for uid in client.search(["UID", f"{self._first}:*"]) if uid >= self._first]
         else:
             uids = client.search(["SINCE", self._day_before])
-        fresh = sorted(uid for uid in uids if f"{validity}:{uid}" not in self._mails)
-        self._mails |= {m.id: m for m in source._headers(client, source._folder, validity, fresh)}
-        return list(self._mails.values())
+        return sorted(uid for uid in uids if uid not in self._mails)

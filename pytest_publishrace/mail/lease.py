@@ -140,7 +140,7 @@ class Lease:
         while True:
             # Read the clock first, so that the last look covers the whole wait.
             left = min(deadline - time.monotonic(), self.remaining)
-            seen = self._watch.arrived(deadline)
+            seen = self._watch.arrived(deadline if left > 0 else time.monotonic())
             found = self._own(seen, subject)
             if len(found) >= enough or left <= 0:
                 self._require_held(subject)

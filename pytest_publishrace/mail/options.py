@@ -34,7 +34,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("verb", choices=["check"], help=argparse.SUPPRESS)
+    add("verb", choices=["check"], metavar="check", help=argparse.SUPPRESS)
     source = parser.add_argument_group("source").add_mutually_exclusive_group(required=True)
     source.add_argument(
         "--imap", metavar="URL", help="imaps://HOST[:PORT][/FOLDER]; imap:// for STARTTLS"
