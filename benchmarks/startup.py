@@ -21,9 +21,10 @@ IDLE_ROUNDS = 30
 WORK = '.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")'
 TEST = "import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_it(n, {fixture}):\n"
 SIDES = {
-    "publishrace": ("race_db", ["-p", "pytest_publishrace.plugin"]),
-    "pytest-postgresql": ("postgresql", ["-p", "pytest_postgresql.plugin"]),
+    "publishrace": ("race_db", ["-p", "no:pytest_postgresql"]),
+    "pytest-postgresql": ("postgresql", ["-p", "no:publishrace"]),
 }
+NEITHER = ["-p", "no:pytest_postgresql", "-p", "no:publishrace"]
 HEAVY = ("psycopg", "httpx", "testcontainers", "hypothesis", "psutil", "asyncio", "docker")
 IDLE = f"""import sys
 def test_it():
@@ -31,12 +32,13 @@ def test_it():
 """
 
 
-def install_peer() -> None:
-    """Both sides then run in this one environment, with the same pytest and psycopg."""
-    if not list(PEER.glob("lib/*/site-packages/pytest_postgresql")):
-        subprocess.run([sys.executable, "-m", "venv", PEER], check=True)
-        packages = ["pytest-postgresql", "psycopg[binary]", "psutil"]
-        subprocess.run([PEER / "bin" / "pip", "install", "--quiet", *packages], check=True)
+def install() -> None:
+    """Both plugins in one environment, from wheels, with the same pytest and psycopg."""
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, PEER], check=True)
+    pip = [*uv, "pip", "install", "--python", PEER]
+    subprocess.run([*pip, "pytest-postgresql", "psycopg[binary]", "psutil"], check=True)
+    subprocess.run([*pip, "--no-deps", "--reinstall", "--no-cache", ROOT], check=True)
 
 
 def not_as_root(folder: Path) -> list[str]:
@@ -55,9 +57,7 @@ def not_as_root(folder: Path) -> list[str]:
 def seconds(folder: Path, file: str, arguments: list[str]) -> float:
     """The whole pytest process, so that imports and shutting down count too."""
     environment = {
-        **{k: v for k, v in os.environ.items() if not k.startswith(("PUBLISHRACE_", "PYTHON"))},
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "PYTHONPATH": str(ROOT),
+        **{k: v for k, v in os.environ.items() if not k.startswith(("PUBLISHRACE_", "PYT"))},
         "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
         "XDG_CACHE_HOME": str(folder / "cache"),
     }
@@ -78,7 +78,7 @@ def medians(folder: Path, runs: dict, rounds: int) -> dict:
 
 def measure(folder: Path) -> None:
     (folder / "test_idle.py").write_text(IDLE)
-    runs = {"bare": ("test_idle.py", [])}
+    runs = {"bare": ("test_idle.py", NEITHER)}
     idle = medians(folder, {**runs, "ours": ("test_idle.py", SIDES["publishrace"][1])}, IDLE_ROUNDS)
     for side, (fixture, arguments) in SIDES.items():
         if side == "pytest-postgresql":
@@ -104,7 +104,7 @@ def measure(folder: Path) -> None:
 
 
 def main() -> None:
-    install_peer()
+    install()
     # The peer keeps its data under pytest's temporary folder, so that is in memory as ours is.
     memory = "/dev/shm" if os.path.isdir("/dev/shm") else None
     folder = Path(tempfile.mkdtemp(prefix="startup-", dir=memory))

@@ -8,28 +8,39 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.postgres.settings import HELP, Settings
 
 if TYPE_CHECKING:
     from pytest_publishrace.postgres.address import Address
     from pytest_publishrace.postgres.server import Server
 
-_SETTINGS = pytest.StashKey[Settings]()
+_HELP = {
+    "dsn": "URL of a Postgres server on which test databases may be created",
+    "postgres": "auto (a DSN, else local binaries, else a container), local or container",
+    "bindir": "folder that holds the postgres and initdb programs",
+    "datadir": "folder under which a local server keeps its data (default: memory, given room)",
+    "image": "container image: the official postgres image, or one built on it",
+    "conf": "postgresql.conf lines for a server that publishrace starts",
+}
 _SERVER = pytest.StashKey[str]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("publishrace")
-    for name, text in HELP.items():
+    for name, text in _HELP.items():
         group.addoption(f"--publishrace-{name}", metavar=name.upper(), help=text)
         parser.addini(f"publishrace_{name}", text)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    try:
-        config.stash[_SETTINGS] = Settings.from_pytest(config)
-    except PublishraceError as error:
-        raise pytest.UsageError(str(error)) from None
+    # Only these two can be wrong on their face. Other runs are spared the import.
+    names = ("publishrace_postgres", "publishrace_conf")
+    if any(config.getoption(name) or config.getini(name) for name in names):
+        from pytest_publishrace.postgres.settings import Settings
+
+        try:
+            Settings.from_pytest(config)
+        except PublishraceError as error:
+            raise pytest.UsageError(str(error)) from None
 
 
 @pytest.fixture(scope="session")
@@ -44,9 +55,10 @@ def publishrace_migrate() -> Callable[[str], object] | None:
 @pytest.fixture(scope="session")
 def _publishrace_server(pytestconfig: pytest.Config) -> Iterator[Server]:
     from pytest_publishrace.postgres.servers import open_server
+    from pytest_publishrace.postgres.settings import Settings
 
     pytestconfig.stash[_SERVER] = ""
-    with open_server(pytestconfig.stash[_SETTINGS]) as server:
+    with open_server(Settings.from_pytest(pytestconfig)) as server:
         pytestconfig.stash[_SERVER] = server.description
         yield server
 

@@ -119,7 +119,7 @@ class Admin:
 def _await_results(connection: pq.abc.PGconn) -> list[pq.abc.PGresult]:
     deadline = time.monotonic() + programs.PATIENCE
     results: list[pq.abc.PGresult] = []
-    with selectors.PollSelector() as selector:
+    with selectors.DefaultSelector() as selector:
         selector.register(connection.socket, selectors.EVENT_READ)
         while True:
             while connection.flush() or connection.is_busy():

@@ -11,7 +11,7 @@ from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.admin import Admin
 from pytest_publishrace.postgres.servers import open_server
-from pytest_publishrace.postgres.settings import HELP, Settings
+from pytest_publishrace.postgres.settings import Settings
 
 _FACTS = """SELECT current_user, current_setting('is_superuser'),
     current_setting('max_connections')"""
@@ -22,8 +22,8 @@ def main(argv: Sequence[str]) -> int:
         prog="publishrace doctor",
         description="Start Postgres as pytest would in this folder, use a database, and clean up.",
     )
-    for name, text in HELP.items():
-        parser.add_argument(f"--publishrace-{name}", metavar=name.upper(), help=text)
+    for name in Settings._fields:
+        parser.add_argument(f"--publishrace-{name}", metavar=name.upper(), help="as for pytest")
     parser.parse_args(argv)
     settings = _settings_as_pytest_reads_them(argv)
     began = time.monotonic()

@@ -60,7 +60,8 @@ def log_in(
 
     address = replace(first, password=new_password())
     deadline = time.monotonic() + programs.PATIENCE
-    with closing(Admin(first)) as admin:
+    # A session leaves a catalog cache file in template1, which speeds up each copy's first login.
+    with closing(Admin(replace(first, dbname="template1"))) as admin:
         while True:
             try:
                 admin.run("ALTER ROLE CURRENT_USER PASSWORD {}", cheap_verifier(address.password))

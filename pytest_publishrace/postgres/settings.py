@@ -1,4 +1,4 @@
-"""What a user can set about the server. Imported by every pytest run, so it stays light."""
+"""What a user can set about the server."""
 
 import os
 from collections.abc import Callable
@@ -9,16 +9,7 @@ from pytest_publishrace.errors import PublishraceError
 if TYPE_CHECKING:
     import pytest
 
-DEFAULT_IMAGE = "postgres:17-alpine"
 SOURCES = ("auto", "local", "container")
-HELP = {
-    "dsn": "URL of a Postgres server on which test databases may be created",
-    "postgres": "auto (a DSN, else local binaries, else a container), local or container",
-    "bindir": "folder that holds the postgres and initdb programs",
-    "datadir": "folder under which a local server keeps its data (default: memory, given room)",
-    "image": f"container image (default: {DEFAULT_IMAGE})",
-    "conf": "postgresql.conf lines for a server that publishrace starts",
-}
 
 
 class Settings(NamedTuple):
@@ -28,7 +19,7 @@ class Settings(NamedTuple):
     postgres: str = "auto"
     bindir: str = ""
     datadir: str = ""
-    image: str = DEFAULT_IMAGE
+    image: str = "postgres:17-alpine"
     conf: str = ""
 
     def __repr__(self) -> str:

@@ -38,7 +38,7 @@ def can_run():
 
 
 def output(*command, **options):
-    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+    return subprocess.check_output(command, text=True, **options)
 
 
 def pack_image(bindir, folder):
@@ -51,11 +51,12 @@ def pack_image(bindir, folder):
     (folder / "entry").chmod(0o755)
     (folder / "passwd").write_text("postgres:x:999:999::/tmp:/bin/sh\n")
     with tarfile.open(folder / "image.tar", "w", dereference=True) as tar:
-        for path in {*programs, *modules, *libraries, folders[1], *filter(Path.exists, zones)}:
-            tar.add(os.path.normpath(path))
+        tar.add("/tmp", recursive=False)
+        paths = [*programs, *modules, *libraries, folders[1], *filter(Path.exists, zones)]
+        for path in set(map(os.path.normpath, paths)):
+            tar.add(path)
         tar.add(folder / "entry", "entry")
         tar.add(folder / "passwd", "etc/passwd")
-        tar.add("/tmp", recursive=False)
     return folder / "image.tar"
 
 

@@ -7,6 +7,7 @@ import pytest
 from pytest_publishrace import PublishraceError
 from pytest_publishrace.postgres import binaries as finding
 from pytest_publishrace.postgres.servers import open_server
+from pytest_publishrace.postgres.settings import Settings
 from tests.servers.engine import IMAGE, can_run, running_engine
 from tests.servers.helpers import query, value, wait_until
 from tests.servers.test_databases import migration
@@ -34,7 +35,8 @@ def test_without_binaries_a_container_serves_on_loopback_with_a_password(engine,
     monkeypatch.delenv("PUBLISHRACE_POSTGRES")
     monkeypatch.delenv("PUBLISHRACE_BINDIR")
     monkeypatch.setattr(finding, "_candidates", list)
-    with open_server() as server, server.database(migration("CREATE TABLE t ()")) as address:
+    migrate = migration("CREATE TABLE t ()")
+    with open_server() as server, server.database(migrate) as address:
         assert IMAGE in server.description
         assert not address.ours
         assert value(address, "SELECT count(*) FROM t") == 0
@@ -43,6 +45,10 @@ def test_without_binaries_a_container_serves_on_loopback_with_a_password(engine,
         assert container.endswith(f" 127.0.0.1:{address.port}->5432/tcp")
         with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
             query(replace(address, password="wrong"), "SELECT 1")
+        # It can also play a user's server on TCP, which no local server of ours does.
+        dsn = f"postgres://postgres:{address.password}@localhost:{address.port}"
+        with open_server(Settings(dsn)) as given, given.database(migrate) as copy:
+            assert value(copy, "SELECT count(*) FROM t") == 0
 
 
 def test_failed_start_shows_the_log(engine, monkeypatch):

@@ -32,7 +32,7 @@ def works(settings=None):
 def test_is_private_and_needs_this_runs_password(server):
     with server.database() as address:
         assert address.ours
-        assert not postmaster(address).net_connections("inet")
+        assert not postmaster(address).net_connections("tcp")
         assert Path(address.host).stat().st_mode & 0o077 == 0
         for password in ("wrong", FIRST_PASSWORD):
             with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
