@@ -44,8 +44,9 @@ class _Django:
         item._request._arg2fixturedefs.update(_django_db_marker=ours, _django_db_helper=ours)
         item.fixturenames = [name for name in item.fixturenames if name != "django_db_setup"]
 
+    @staticmethod
     @pytest.fixture(scope="session")
-    def publishrace_migrate(self, request: pytest.FixtureRequest) -> Callable[[str], None] | None:
+    def publishrace_migrate(request: pytest.FixtureRequest) -> Callable[[str], None] | None:
         """Run Django's migrations once. Each test gets a copy of the database that they leave."""
         if not _on_postgres():
             return None
