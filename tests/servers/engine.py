@@ -46,13 +46,12 @@ def pack_image(bindir, folder):
     folders = output(bindir / "pg_config", "--pkglibdir", "--sharedir").split()
     modules = [Path(folders[0], name) for name in ("plpgsql.so", "dict_snowball.so")]
     libraries = re.findall(r"(/\S+) \(0x", output("ldd", *programs, *modules))
-    zones = [Path("/usr/share/zoneinfo/UTC"), bindir.parent / "share/zoneinfo/UTC"]
     (folder / "entry").write_text(ENTRY)
     (folder / "entry").chmod(0o755)
     (folder / "passwd").write_text("postgres:x:999:999::/tmp:/bin/sh\n")
     with tarfile.open(folder / "image.tar", "w", dereference=True) as tar:
         tar.add("/tmp", recursive=False)
-        paths = [*programs, *modules, *libraries, folders[1], *filter(Path.exists, zones)]
+        paths = [*programs, *modules, *libraries, folders[1], "/usr/share/zoneinfo/UTC"]
         for path in set(map(os.path.normpath, paths)):
             tar.add(path)
         tar.add(folder / "entry", "entry")
