@@ -12,16 +12,22 @@ from pytest_publishrace.contract.stage import Stage
 from pytest_publishrace.contract.target import Extras, Target
 from pytest_publishrace.contract.trial import Trial
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.hooks.race import open_race
 
 
 class Contract(pytest.Collector):
     def __init__(
-        self, *, target: Target, named: list[str], sizes: dict[str, int], **node: Any
+        self,
+        *,
+        target: Target,
+        named: list[str],
+        sizes: dict[str, int],
+        open_race: Any,
+        **node: Any,
     ) -> None:
         super().__init__(**node)
         self.extras = Extras.of(target)
         self.sizes = sizes
+        self.open_race = open_race
         self.cases = self._chosen(named)
 
     def _chosen(self, named: list[str]) -> list[Case]:
@@ -57,7 +63,7 @@ class Contract(pytest.Collector):
             try:
                 stage.run_at(case.pace)
                 with (
-                    open_race(request, stage.db, stage.outside) as race,
+                    self.open_race(request, stage.db, stage.outside) as race,
                     Trial(stage, race, **self.sizes) as trial,
                 ):
                     case.function(trial, **case.arguments)

@@ -118,7 +118,7 @@ class Extras:
     advance: Callable[[Any, timedelta], None] | None = None
     """(race_db, delta): let time pass, in place of `race_db.advance(delta)`."""
     reset: Callable[[], None] | None = None
-    """Forget in-memory state. Called before each run of a race."""
+    """Forget in-memory state. Called before each run of a race, and when an owner dies."""
     log: Callable[[], str] | None = None
     """The application's output since the last call, shown when a check fails."""
     patience: float = 10.0

@@ -87,9 +87,9 @@ class Trial:
         expect(answered, f"{what} got no answer within {self.patience:g} s.")
         return future.result()
 
-    def new_app(self, slug: str | None = None, owner: str = "owner@example.test") -> App:
+    def new_app(self, slug: str | None = None, owner: str | None = None) -> App:
         name = f"app-{next(self.stage.numbers)}"
-        creating = self.start(self.target.create_project, name, owner)
+        creating = self.start(self.target.create_project, name, owner or f"{name}@example.test")
         return App(self.result(creating, "Creating a project"), slug or name)
 
     def status(self, app: App) -> Status:
@@ -180,7 +180,7 @@ class Trial:
         )
         return seen[-1]
 
-    def live_app(self, owner: str = "owner@example.test") -> App:
+    def live_app(self, owner: str | None = None) -> App:
         """An app that went live an hour ago."""
         app = self.new_app(owner=owner)
         status = self.outcome(self.launch(app, "A first publish"))
@@ -188,7 +188,7 @@ class Trial:
         self.advance(timedelta(hours=1))
         return app
 
-    def app_for(self, publish: str, owner: str = "owner@example.test") -> App:
+    def app_for(self, publish: str, owner: str | None = None) -> App:
         return self.new_app(owner=owner) if publish == "first" else self.live_app(owner)
 
     # Time and death
@@ -212,6 +212,8 @@ class Trial:
             build.deploy.stall(self.patience)
         self.race.settle()
         end_sessions(self.stage.db, lock_holders(self.stage.db) - self._standing_locks)
+        if self.extras.reset:
+            self.extras.reset()
 
     def wake(self, silenced: Build, error: str | None) -> None:
         silenced.stop(error)

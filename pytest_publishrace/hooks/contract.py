@@ -74,6 +74,7 @@ def pytest_make_collect_report(
     config = collector.config
     if isinstance(collector, pytest.Session) and _TARGET in config.stash:
         from pytest_publishrace.contract.collect import Contract
+        from pytest_publishrace.hooks.race import open_race
 
         contract = Contract.from_parent(
             collector,
@@ -82,6 +83,7 @@ def pytest_make_collect_report(
             target=config.stash[_TARGET],
             named=config.stash.get(_NAMED, []),
             sizes=_sizes(config),
+            open_race=open_race,
         )
         report.result.append(contract)
     return report

@@ -1,6 +1,7 @@
 """Rules 9 to 11 and 15: what the status shows."""
 
 from pytest_publishrace.contract.case import PUBLISHES, check
+from pytest_publishrace.contract.checks.silence import dead_build
 from pytest_publishrace.contract.stage import HASTY
 from pytest_publishrace.contract.trial import App, Trial
 from pytest_publishrace.contract.waiting import expect
@@ -25,6 +26,7 @@ def a_running_build_is_left_alone(trial: Trial, publish: str) -> None:
 
     trial.ask(build.app)
     expect_untouched("A second publish")
+    trial.advance(trial.threshold(0.8))
     trial.ask(trial.new_app(), "A publish of another app")
     expect_untouched("A publish of another app")
     if trial.extras.clean_up:
@@ -48,6 +50,15 @@ def a_new_attempt_shows_no_old_error(trial: Trial, publish: str) -> None:
     expect(not status.error, f"While the next attempt is building, the app shows: {status}.")
     status = trial.end(build)
     expect(not status.error, f"After the next attempt succeeded, the app shows: {status}.")
+
+
+@check(10)
+def a_reclaim_shows_no_error_of_the_dead_build(trial: Trial) -> None:
+    app = dead_build(trial).app
+    if trial.extras.clean_up:
+        trial.extras.clean_up()
+    status = trial.status(trial.begin(app, "A publish after a long silence").app)
+    expect(not status.error, f"While the attempt after a dead one is building, it shows: {status}.")
 
 
 @check(10)
