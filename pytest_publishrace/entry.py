@@ -4,4 +4,8 @@ pluggy refuses one module under two names. This stand-in takes the name "publish
 autoload, `-p publishrace` and `pytest_plugins` can be mixed freely.
 """
 
-pytest_plugins = ["pytest_publishrace.plugin"]
+import pytest
+
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    pluginmanager.import_plugin("pytest_publishrace.plugin")

@@ -27,6 +27,8 @@ class Proxy:
         self.port: int = self._listener.getsockname()[1]
         self.links: dict[Link, None] = {}
         self.busy: set[Link] = set()
+        self.changes = 0
+        """Grows with any traffic."""
         self.failure: OSError | None = None
         """Why a connection could not be accepted."""
         self._gate: Gate | None = None
@@ -111,6 +113,7 @@ class Proxy:
         self.links[link] = None
 
     def _note(self, link: Link) -> None:
+        self.changes += 1
         (self.busy.add if link.busy else self.busy.discard)(link)
         if link.closed:
             self.links.pop(link, None)

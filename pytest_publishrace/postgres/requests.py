@@ -40,6 +40,16 @@ class Request:
         return self.simple or self.ending == wire.SYNC
 
     @property
+    def values(self) -> bytes:
+        """The Bind without the names of its portal and statement."""
+        return self.bind[5:].split(b"\0", 2)[-1]
+
+    @property
+    def changed_rows(self) -> bool:
+        writes = (b"INSERT", b"UPDATE", b"DELETE", b"MERGE")
+        return any(tag.startswith(writes) and not tag.endswith(b" 0") for tag in self.tags)
+
+    @property
     def shape(self) -> Shape:
         return shape_of(self.statement.sql if self.statement else b"")
 

@@ -47,6 +47,11 @@ class Session:
     def in_transaction(self) -> bool:
         return self.status != b"I" or self.unsynced or self.uncommitted
 
+    @property
+    def is_paused_midway(self) -> bool:
+        """The server would not take a statement of ours now."""
+        return self._skipping or self._copying is not None or self.status == b"E"
+
     def from_client(self, raw: bytes) -> None:
         if raw[:1] == b"p":
             self.to_server.append(raw)

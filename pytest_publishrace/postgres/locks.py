@@ -1,0 +1,78 @@
+"""What a statement could have read and changed, judged by the locks it left. No I/O.
+
+Resources are bits. A table has two: its committed rows, and its row locks and uncommitted rows.
+"""
+
+from typing import NamedTuple
+
+ADVISORY = 1
+"""Every statement reads this, because a failed pg_try_advisory_lock leaves no trace."""
+STARTING = 2
+"""Written by an actor's start, where the order of starts tells identical callables apart."""
+
+
+class Footprint(NamedTuple):
+    reads: int = 0
+    writes: int = 0
+
+    def conflicts(self, other: "Footprint") -> bool:
+        return bool(self.writes & (other.reads | other.writes) or other.writes & self.reads)
+
+    def union(self, other: "Footprint") -> "Footprint":
+        return Footprint(self.reads | other.reads, self.writes | other.writes)
+
+
+NOTHING = Footprint()
+EVERYTHING = Footprint(-1, -1)
+
+
+class Resources:
+    """Hands out the bits."""
+
+    def __init__(self) -> None:
+        self._bits: dict[object, int] = {}
+
+    def bit(self, name: object) -> int:
+        """For a table this stands for its committed rows, and the next bit for its locks."""
+        return self._bits.setdefault(name, 4 << 2 * len(self._bits))
+
+
+class Locks(NamedTuple):
+    """All that one backend holds or waits for. It grows until the transaction ends."""
+
+    read: int = 0
+    claimed: int = 0
+    """Tables whose rows it may have locked or written."""
+    written: int = 0
+    checked_at_commit: int = 0
+    """Tables that a deferred foreign key will look at."""
+    sequences: int = 0
+    advisory: frozenset[tuple[bytes | None, ...]] = frozenset()
+    has_xid: bool = False
+    waiting: bool = False
+    unknown: bool = False
+    """It holds something whose effect on others we cannot name."""
+    keeps_snapshot: bool = False
+
+    @property
+    def wrote(self) -> bool:
+        return self.has_xid and bool(self.claimed or self.unknown)
+
+    def of_statement(self, before: "Locks") -> Footprint:
+        if self.unknown or before.unknown:
+            return EVERYTHING
+        row_locks = (self.claimed | before.claimed) << 1
+        writes = self.sequences | (row_locks if self.has_xid or self.waiting else 0)
+        if self.advisory != before.advisory:
+            writes |= ADVISORY
+        # A snapshot fixes what later statements will see, in tables that it has not yet named.
+        reads = -1 if self.keeps_snapshot else ADVISORY | self.read | before.read | row_locks
+        return Footprint(reads, writes)
+
+    def of_commit(self) -> Footprint:
+        if self.unknown:
+            return EVERYTHING
+        writes = ADVISORY if self.advisory else 0
+        if self.has_xid:
+            writes |= self.written | (self.claimed | self.checked_at_commit) << 1
+        return Footprint(ADVISORY | self.checked_at_commit, writes)

@@ -1,0 +1,153 @@
+"""Asks Postgres who waits for whom, and what each backend has locked."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg.pq import ExecStatus
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.postgres.locks import Locks, Resources
+
+Row = tuple[bytes | None, ...]
+FIRST_USER_OID = 16384
+
+_LOCKS = b"""
+    SELECT locktype, relation, mode, granted, classid, objid, objsubid
+    FROM pg_lock_status() WHERE pid = $1"""
+_BLOCKERS = b"SELECT unnest(pg_blocking_pids($1) || pg_safe_snapshot_blocking_pids($1))"
+_HOLDERS = b"""
+    WITH locks AS MATERIALIZED (
+        SELECT pid, granted, (locktype, database, relation, page, tuple, virtualxid,
+                              transactionid, classid, objid, objsubid)::text AS object
+        FROM pg_lock_status())
+    SELECT holder.pid FROM locks waiter JOIN locks holder USING (object)
+    WHERE waiter.pid = $1 AND NOT waiter.granted AND holder.granted"""
+_ADVISORY = b"SELECT DISTINCT pid FROM pg_lock_status() WHERE locktype = 'advisory'"
+_RELATION = b"""
+    SELECT relkind, relpersistence, relnamespace::regnamespace,
+           coalesce(pg_partition_root(oid)::oid, oid)
+    FROM pg_class WHERE oid = $1"""
+_DEFERRED = b"""
+    SELECT tgisinternal, tgconstrrelid, tgfoid::regproc FROM pg_trigger
+    WHERE tgrelid = $1 AND tgdeferrable"""
+# A caught exception gives up the locks of its block, and other languages can do anything.
+_HIDING_FUNCTIONS = rb"""
+    SELECT pronamespace::regnamespace FROM pg_proc WHERE oid >= 16384 AND CASE
+        WHEN prolang IN (12, 13, 14) THEN proname = 'dblink'
+        WHEN prolang = (SELECT oid FROM pg_language WHERE lanname = 'plpgsql')
+            THEN prosrc ~* 'exception' AND prosrc ~* '\mexception\s*(when\M|--|/\*)'
+        ELSE true END"""
+_OUR_SCHEMA = b"_publishrace"
+_ROW_WAITS = (b"transactionid", b"tuple", b"spectoken")
+
+
+class _Relation(NamedTuple):
+    bit: int = 0
+    is_sequence: bool = False
+    unknown: bool = False
+
+
+class Monitor:
+    """Remembers the schema, so it serves one race."""
+
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self._libpq = connection.pgconn
+        self.resources = Resources()
+        self._relations: dict[bytes, _Relation] = {}
+        self._deferred: dict[bytes, int] = {}
+
+    def blockers(self, pid: int) -> frozenset[int]:
+        return self._pids(_BLOCKERS, pid)
+
+    def holders(self, pid: int) -> frozenset[int]:
+        """Those who hold the awaited lock, without those who are just ahead in its queue."""
+        return self._pids(_HOLDERS, pid)
+
+    def advisory_holders(self) -> frozenset[int]:
+        return self._pids(_ADVISORY)
+
+    def cancel(self, pid: int) -> None:
+        self._rows(b"SELECT pg_cancel_backend($1)", pid)
+
+    def terminate(self, pid: int) -> None:
+        self._rows(b"SELECT pg_terminate_backend($1)", pid)
+
+    def locks(self, pid: int) -> Locks:
+        read = claimed = written = checked = sequences = 0
+        advisory, has_xid, waiting, unknown = set(), False, False, self._has_hiding_functions
+        for kind, oid, mode, granted, *key in self._rows(_LOCKS, pid):
+            waiting = waiting or granted == b"f"
+            if kind == b"relation" and oid and granted == b"t":
+                relation = self._relation(oid)
+                read |= relation.bit
+                unknown = unknown or relation.unknown
+                if mode not in (b"AccessShareLock", b"RowShareLock", b"RowExclusiveLock"):
+                    unknown = unknown or mode == b"SIReadLock" or bool(relation.bit)
+                elif relation.bit and mode != b"AccessShareLock":
+                    sequences |= relation.bit * relation.is_sequence
+                    claimed |= relation.bit * (not relation.is_sequence)
+                    if mode == b"RowExclusiveLock" and not relation.is_sequence:
+                        written |= relation.bit
+                        checked |= self._checked_at_commit(oid)
+            elif kind == b"advisory":
+                advisory.add((mode, granted, *key))
+            elif kind in _ROW_WAITS and mode != b"SIReadLock":
+                has_xid = has_xid or (kind == b"transactionid" and granted == b"t")
+            elif kind != b"virtualxid" or granted == b"f":
+                unknown = True
+        return Locks(
+            read, claimed, written, checked, sequences, frozenset(advisory), has_xid, waiting,
+            unknown or checked < 0,
+        )  # fmt: skip
+
+    @cached_property
+    def _has_hiding_functions(self) -> bool:
+        return not all(_is_ours(schema) for (schema,) in self._rows(_HIDING_FUNCTIONS))
+
+    def _relation(self, oid: bytes) -> _Relation:
+        if oid not in self._relations:
+            rows = self._rows(_RELATION, oid) if int(oid) >= FIRST_USER_OID else []
+            kind, persistence, schema, root = rows[0] if rows else (None,) * 4
+            if kind in (b"i", b"I", b"t") or _is_ours(schema):
+                self._relations[oid] = _Relation()
+            else:
+                unknown = kind in (None, b"f") or persistence == b"t"
+                self._relations[oid] = _Relation(self.resources.bit(root), kind == b"S", unknown)
+        return self._relations[oid]
+
+    def _checked_at_commit(self, oid: bytes) -> int:
+        """All bits, if a deferred trigger of the application's will run."""
+        if oid not in self._deferred:
+            bits = 0
+            for internal, other, function in self._rows(_DEFERRED, oid):
+                if internal == b"t":
+                    bits |= self._relation(other if other and other != b"0" else oid).bit
+                elif not _is_ours(function):
+                    bits = -1
+            self._deferred[oid] = bits
+        return self._deferred[oid]
+
+    def _pids(self, sql: bytes, *values: int) -> frozenset[int]:
+        return frozenset(int(pid) for (pid,) in self._rows(sql, *values) if pid)
+
+    def _rows(self, sql: bytes, *values: int | bytes) -> list[Row]:
+        """Straight to libpq: this runs after most steps."""
+        name = b"q%x" % abs(hash(sql))
+        params = [value if isinstance(value, bytes) else b"%d" % value for value in values]
+        try:
+            result = self._libpq.exec_prepared(name, params)
+            if result.error_field(ord("C")) == b"26000":
+                self._libpq.prepare(name, sql)
+                result = self._libpq.exec_prepared(name, params)
+        except psycopg.OperationalError as problem:
+            raise PublishraceError(f"Lost Postgres in the middle of a race: {problem}") from None
+        if result.status != ExecStatus.TUPLES_OK:
+            reason = result.error_message.decode(errors="replace").strip()
+            raise PublishraceError(f"Postgres stopped answering in the middle of a race: {reason}")
+        value, columns = result.get_value, range(result.nfields)
+        return [tuple([value(row, column) for column in columns]) for row in range(result.ntuples)]
+
+
+def _is_ours(name: bytes | None) -> bool:
+    return name is not None and name.startswith(_OUR_SCHEMA)

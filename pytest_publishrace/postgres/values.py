@@ -1,0 +1,38 @@
+"""A statement's parameters as text, for reports."""
+
+from psycopg.adapt import Transformer
+from psycopg.pq import Format
+
+from pytest_publishrace.postgres import wire
+from pytest_publishrace.postgres.requests import Request
+
+LONGEST_VALUE = 200
+_NOT_QUOTED = {16, 20, 21, 23, 700, 701, 1700}  # boolean and the numbers
+
+
+def parameters_of(request: Request) -> list[str]:
+    types = request.statement.types if request.statement else ()
+    return [
+        _literal(value, binary, types[index] if index < len(types) else 0)
+        for index, (value, binary) in enumerate(wire.bound_values(request.bind))
+    ]
+
+
+def _literal(value: bytes | None, binary: bool, oid: int) -> str:
+    if value is None:
+        return "NULL"
+    text = _from_binary(value, oid) if binary else value.decode(errors="replace")
+    if len(text) > LONGEST_VALUE:
+        text = text[:LONGEST_VALUE] + "…"
+    return text if oid in _NOT_QUOTED else "'" + text.replace("'", "''") + "'"
+
+
+def _from_binary(value: bytes, oid: int) -> str:
+    try:
+        loaded = Transformer().get_loader(oid, Format.BINARY).load(value)
+    except Exception:  # the value is cut short, or is the application's own mistake
+        loaded = value
+    if isinstance(loaded, bytes):
+        text = loaded.decode(errors="replace")
+        return text if text.isprintable() and "\ufffd" not in text else "\\x" + loaded.hex()
+    return str(loaded)

@@ -1,0 +1,52 @@
+"""Turns what went wrong in a run into text."""
+
+import os
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.race.timeline import Run
+
+_MACHINERY = (os.path.dirname(__file__), os.path.join(os.path.dirname(os.__file__), "threading.py"))
+MOST_FRAMES = 12
+
+
+class Failure(NamedTuple):
+    kind: str
+    text: str
+    cause: BaseException | None = None
+
+
+def failure_of(run: Run, check: Callable[[], object] | None) -> Failure | None:
+    if run.stuck:
+        return Failure("stuck", run.stuck)
+    if run.errors:
+        texts = [f"Actor {name} raised:\n{_told(error)}" for name, error in run.errors.items()]
+        more = [f"... and {len(texts) - 3} more actors raised."] if len(texts) > 3 else []
+        return Failure("raised", "\n".join(texts[:3] + more), next(iter(run.errors.values())))
+    try:
+        verdict = check() if check else None
+    except PublishraceError:
+        raise
+    except BaseException as error:
+        # pytest.fail and pytest.raises raise a BaseException, as pytest.skip and Ctrl-C do.
+        if not isinstance(error, Exception) and type(error).__name__ != "Failed":
+            raise
+        return Failure("check", f"The check failed:\n{_told(error)}", error)
+    if verdict is False:
+        return Failure("check", "The check returned False.")
+    return None
+
+
+def own_frames(stack: traceback.StackSummary) -> str:
+    frames = [frame for frame in stack if not frame.filename.startswith(_MACHINERY)]
+    if len(frames) > MOST_FRAMES:
+        del frames[MOST_FRAMES // 2 : -MOST_FRAMES // 2]
+    lines = [f'  File "{f.filename}", line {f.lineno}, in {f.name}\n    {f.line}' for f in frames]
+    return "\n".join(lines)
+
+
+def _told(error: BaseException) -> str:
+    stack = own_frames(traceback.extract_tb(error.__traceback__))
+    return f"{stack}\n{''.join(traceback.format_exception_only(error)).rstrip()}"

@@ -1,0 +1,101 @@
+"""What one race has learned about how the application waits and what it does unasked. No I/O.
+
+Silence does not say whether an actor is slow or waits for another. So each place where an actor
+falls silent is tried: wait a little, then let the others go, and see what wakes it.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from pytest_publishrace.race.model import Pruning
+
+FIRST_GRACE = 0.02
+LONGEST_TRIAL = 0.25
+LONGEST_FIRST_SLEEP = 1.0
+
+
+@dataclass
+class Site:
+    """A place where an actor falls silent."""
+
+    patience: float
+    slow: bool = False
+    """Time alone ends the silence."""
+    needs_others: bool = False
+    """Another actor's step ended it. If time does too, that is the actor giving up."""
+    lags: bool = False
+    """It needs the others, but notices them only on a timer."""
+    outwaited: float = 0.0
+
+
+class Habits:
+    def __init__(self, pruning: Pruning) -> None:
+        self.pruning = pruning
+        self.unpruned_because = ""
+        self.lessons = 0
+        """Grows when something is learned that makes the earlier runs no guide."""
+        self.background: set[int] = set()
+        self.polls: set[int] = set()
+        self.follows: defaultdict[Hashable, set[int]] = defaultdict(set)
+        self.pauses: set[Hashable] = set()
+        self.sites: dict[Hashable, Site] = {}
+        self.grace = FIRST_GRACE
+        self.careful = False
+
+    def prune_less(self, pruning: Pruning, reason: str = "") -> bool:
+        if pruning.value <= self.pruning.value:
+            return False
+        self.pruning, self.unpruned_because = pruning, reason
+        self.lessons += 1
+        return True
+
+    def stop_pruning(self, reason: str) -> bool:
+        return self.prune_less(Pruning.TWIN_STARTS, reason)
+
+    def learn_background(self, signatures: set[int]) -> bool:
+        if signatures <= self.background:
+            return False
+        self.background |= signatures
+        self.relearn()
+        return True
+
+    def relearn(self) -> None:
+        """Drop what may have been concluded from requests that were not the actors' steps."""
+        self.sites.clear()
+        self.follows.clear()
+        self.lessons += 1
+        if self.unpruned_because:
+            self.pruning, self.unpruned_because = Pruning.FULL, ""
+
+    def wait_longer(self) -> bool:
+        if self.grace > 1:
+            return False
+        self.grace *= 4
+        self.careful = True
+        self.sites.clear()
+        return True
+
+    def outwaited(self, site: Site, seconds: float) -> None:
+        site.outwaited = max(site.outwaited, seconds)
+        if not site.slow:
+            site.patience = 0.0
+
+    def woke_alone(self, site: Site, seconds: float, was_passed_over: bool) -> None:
+        if site.needs_others or site.lags:
+            return
+        if was_passed_over:
+            self.lessons += 1
+            site.lags = site.slow and seconds < site.outwaited
+        site.slow = True
+        site.patience = max(site.patience, 4 * seconds + self.grace)
+
+    def woke_in_a_step(self, site: Site, silent_for: float, others_ran_for: float) -> None:
+        if site.needs_others or site.slow:
+            return
+        trial = min(2 * silent_for, LONGEST_TRIAL)
+        if others_ran_for > site.outwaited / 2 and site.outwaited < trial:
+            site.patience = trial  # the others took long enough for a timer to have fired
+            self.lessons += 1
+        else:
+            site.needs_others = True

@@ -1,0 +1,93 @@
+"""The event loop on which coroutine actors run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import Future
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from pytest_publishrace.errors import PublishraceError
+
+if TYPE_CHECKING:
+    import asyncio
+
+T = TypeVar("T")
+
+
+class Loop:
+    """The test's own loop if it has one. A loop that is not running gets a thread for the race."""
+
+    def __init__(self) -> None:
+        self.given: asyncio.AbstractEventLoop | None = None
+        self._made: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
+        self._starting = threading.Lock()
+
+    def get(self) -> asyncio.AbstractEventLoop:
+        import asyncio
+
+        if not self.given and not self._made:
+            self._made = asyncio.new_event_loop()
+        return self.given or self._made  # type: ignore[return-value]
+
+    def submit(self, awaitable: Awaitable[T]) -> Future[T]:
+        import asyncio
+
+        async def wait() -> T:
+            return await awaitable
+
+        with self._starting:
+            loop = self.get()
+            if not loop.is_running() and not self._thread:
+                self._thread = threading.Thread(target=loop.run_forever, daemon=True)
+                self._thread.start()
+        return asyncio.run_coroutine_threadsafe(wait(), loop)
+
+    def finish(self, value: Any) -> Any:
+        """The result of a user's function, which may be a coroutine function."""
+        return self.submit(value).result() if isinstance(value, Awaitable) else value
+
+    def pause(self) -> None:
+        """Give the loop back as it was found."""
+        if self._thread:
+            self.get().call_soon_threadsafe(self.get().stop)
+            self._thread.join(5)
+            self._thread = None
+
+    def close(self) -> None:
+        if self._made and not self._made.is_running():
+            self._made.run_until_complete(self._made.shutdown_asyncgens())
+            self._made.close()
+
+
+class Pending(Generic[T]):
+    """A race that an async test must await, so that its loop is free to run the actors."""
+
+    def __init__(self, run: Callable[[], T]) -> None:
+        self._run = run
+        self.awaited = False
+
+    def __await__(self) -> Generator[Any, None, T]:
+        import asyncio
+
+        self.awaited = True
+        return asyncio.to_thread(self._run).__await__()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise PublishraceError(NOT_AWAITED)
+
+
+NOT_AWAITED = "The race did not run. In an async test, write `await race.explore(...)`."
+
+
+def frames_of(awaitable: Any) -> list[FrameType]:
+    """The stack of a suspended coroutine, innermost first."""
+    frames = []
+    while frame := getattr(awaitable, "cr_frame", None) or getattr(awaitable, "gi_frame", None):
+        frames.append(frame)
+        awaitable = getattr(awaitable, "cr_await", None) or getattr(awaitable, "gi_yieldfrom", None)
+    return frames[::-1]

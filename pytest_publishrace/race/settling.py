@@ -1,0 +1,144 @@
+"""After a step, waits until every lane has either asked for its next step or cannot."""
+
+import time
+from collections.abc import Callable, Hashable
+
+from pytest_publishrace.race.attribution import Attribution
+from pytest_publishrace.race.habits import LONGEST_FIRST_SLEEP, Habits, Site
+from pytest_publishrace.race.lanes import Lane, Silence, Stuck
+from pytest_publishrace.race.model import Status
+from pytest_publishrace.race.traffic import Traffic
+
+BRIEF = 0.001
+
+
+class Settling:
+    def __init__(
+        self,
+        traffic: Traffic,
+        habits: Habits,
+        lanes: list[Lane],
+        limit: float,
+        refuse: Callable[[Lane], None],
+    ) -> None:
+        self._traffic, self._habits, self._lanes = traffic, habits, lanes
+        self._limit, self._refuse = limit, refuse
+        self.attribution = Attribution(traffic, habits, lanes)
+        self._ours = traffic.our_threads() | {lane.actor.thread_id for lane in lanes}
+        self._times_at_start = self._times = traffic.activity.thread_times(self._ours)
+
+    def settle(self, current: Lane, caused: bool = True) -> None:
+        if caused and self._takes_its_own_next(current):
+            return
+        traffic, first_look, flushed = self._traffic, caused, False
+        lag = max(map(_lag, self._lanes))
+        lag_until = lag and time.monotonic() + lag
+        while True:
+            looked_at = time.monotonic()
+            if not traffic.until_idle(
+                self._limit, [lane.link for lane in self._lanes if lane.link]
+            ):
+                raise Stuck(f"The application was still busy after {self._limit:g} s.")
+            self.attribution.hand_out(current, caused, first_look)
+            first_look = False
+            if dead := [lane for lane in self._lanes if lane.crashed and lane.ticket]:
+                self._refuse(dead[0])
+                continue
+            self._times = traffic.activity.thread_times(self._ours)
+            left = max(lag_until, *(self._review(lane, caused) for lane in self._lanes)) - looked_at
+            stalled = any(lane.status is Status.STALLED for lane in self._lanes)
+            frozen = any(lane.frozen for lane in self._lanes)
+            # An actor may be waiting for background work, or for a connection that it holds.
+            if not frozen and (left > 0 or (stalled and not flushed)) and self.pass_background():
+                flushed = caused = True
+            elif left <= 0:
+                return self._pass_over()
+            else:
+                self.wait_for_news(left)
+                caused = False
+
+    def wait_for_news(self, seconds: float, also: Callable[[], object] = bool) -> bool:
+        owing = [lane.actor for lane in self._lanes if lane.status is Status.STALLED]
+        arrivals = self._traffic.arrivals
+        return self._traffic.wait(
+            lambda: arrivals or also() or not all(actor.running for actor in owing), seconds
+        )
+
+    def pass_background(self) -> bool:
+        tickets, self.attribution.background = self.attribution.background, []
+        for ticket in tickets:
+            self._traffic.let_pass(ticket)
+        return bool(tickets)
+
+    def threads_that_ran(self) -> list[int]:
+        return [t for t, used in self._times.items() if used != self._times_at_start.get(t)]
+
+    def new_threads(self) -> list[int]:
+        return [thread for thread in self._times if thread not in self._times_at_start]
+
+    def _takes_its_own_next(self, lane: Lane) -> bool:
+        """The usual case needs no look at any thread: nobody else has run."""
+        traffic, actor = self._traffic, lane.actor
+        if traffic.activity.peers or self._habits.careful or lane.crashed or not lane.is_main:
+            return False
+        if not lane.is_idle or any(other.status is Status.STALLED for other in self._lanes):
+            return False
+        traffic.wait(lambda: traffic.arrivals or not actor.running, BRIEF)
+        if len(traffic.arrivals) != 1 or not actor.running:
+            return False
+        if len(traffic.proxy.busy) > sum(bool(other.blockers) for other in self._lanes):
+            return False
+        if traffic.activity.thread_times(self._ours) != self._times:
+            return False
+        lane.ticket = traffic.arrivals.popleft()
+        return True
+
+    def _review(self, lane: Lane, caused: bool) -> float:
+        """Keep the lane's record of silence up to date. Return until when to wait for it."""
+        now, silence = time.monotonic(), lane.silence
+        place = self._place(lane) if lane.is_idle else None
+        if silence and silence.place != place:
+            self._note_waking(silence, now, caused)
+            lane.silence = silence = None
+        if place and not silence:
+            site = self._habits.sites.get(place)
+            if site is None:
+                site = self._habits.sites[place] = Site(self._first_patience(lane))
+            lane.silence = silence = Silence(place, site, now, site.patience, lane.owes_an_answer)
+            if lane.owes_an_answer:
+                self._habits.pauses.add(lane.position)
+        if not silence or silence.passed_over_at or not silence.patience:
+            return 0.0
+        return silence.since + silence.patience
+
+    def _place(self, lane: Lane) -> Hashable:
+        if not lane.owes_an_answer:
+            return lane.position
+        stack = tuple((frame.f_code, frame.f_lineno) for frame in lane.actor.frames()[:12])
+        return lane.position, stack
+
+    def _first_patience(self, lane: Lane) -> float:
+        activity = self._traffic.activity
+        if lane.owes_an_answer:
+            sleep = min(activity.sleeps_for(lane.actor.thread_id), LONGEST_FIRST_SLEEP)
+            return self._habits.grace + sleep
+        alarms = activity.next_alarms(self.threads_that_ran()) if lane.last_signature else 0.0
+        return alarms and alarms + self._habits.grace
+
+    def _note_waking(self, silence: Silence, now: float, caused: bool) -> None:
+        passed_over = silence.passed_over_at
+        if not caused:
+            self._habits.woke_alone(silence.site, now - silence.since, passed_over is not None)
+        elif passed_over and silence.owes_an_answer:
+            self._habits.woke_in_a_step(silence.site, now - silence.since, now - passed_over)
+
+    def _pass_over(self) -> None:
+        now = time.monotonic()
+        for lane in self._lanes:
+            if lane.silence and not lane.silence.passed_over_at:
+                lane.silence.passed_over_at = now
+                self._habits.outwaited(lane.silence.site, lane.silence.patience)
+
+
+def _lag(lane: Lane) -> float:
+    return lane.silence.site.patience if lane.silence and lane.silence.site.lags else 0.0

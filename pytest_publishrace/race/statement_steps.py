@@ -1,0 +1,111 @@
+"""Takes one lane's statement, or its implicit commit, to the server and back."""
+
+from dataclasses import dataclass
+
+from pytest_publishrace.postgres.link import Link
+from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint, Locks
+from pytest_publishrace.postgres.requests import Request
+from pytest_publishrace.postgres.statements import Kind
+from pytest_publishrace.race.lanes import Lane
+from pytest_publishrace.race.traffic import Traffic, Use
+from pytest_publishrace.race.waiting import FIRST_LOOK, LockWaits
+
+_ONLY_LOCKS_TELL = frozenset(
+    b"SELECT INSERT UPDATE DELETE MERGE FETCH MOVE DECLARE CLOSE SAVEPOINT RELEASE BEGIN START "
+    b"SET SHOW CALL DO".split()
+)
+"""Command tags of the statements whose locks name all that they touch."""
+
+
+@dataclass(slots=True)
+class Progress:
+    """How far a statement got, and what it touched on the way."""
+
+    footprint: Footprint = NOTHING
+    locks: Locks | None = None
+    committed: bool = False
+
+
+class StatementSteps:
+    def __init__(self, traffic: Traffic, waits: LockWaits) -> None:
+        self._traffic, self._waits = traffic, waits
+
+    def send(self, lane: Lane, link: Link, known: Locks | None, will_wait: bool) -> Progress:
+        """`known` is what the same statement locked when it last had the same causes."""
+        use = self._traffic.uses[link]
+        use.owner, lane.link = lane.index, link
+        plain = link.parked is not None and link.parked.shape.kind in (Kind.PING, Kind.END)
+        lane.request = link.start(hold_commit=not plain and (known is None or known.wrote))
+        link.pump()
+        return self._follow(lane, link, known, 0.0001 if will_wait else FIRST_LOOK)
+
+    def commit(self, lane: Lane, link: Link) -> Progress:
+        lane.request = link.commit()
+        link.pump()
+        return self._follow(lane, link, None, FIRST_LOOK)
+
+    def wake_waiters(self) -> dict[Lane, Footprint]:
+        """Look at every waiter again, until none has moved."""
+        woken: dict[Lane, Footprint] = {}
+        moved = bool(self._waits.lanes)
+        while moved or self._waits.end_deadlock():
+            moved = False
+            for lane in list(self._waits.lanes):
+                link, blockers = lane.link, lane.blockers
+                if link and (self._waits.follow(lane, link, 0) or lane.blockers != blockers):
+                    footprint = self._conclude(lane, link, None).footprint
+                    woken[lane], moved = woken.get(lane, NOTHING).union(footprint), True
+        return woken
+
+    def _follow(self, lane: Lane, link: Link, known: Locks | None, first_look: float) -> Progress:
+        ended = self._waits.follow(lane, link, first_look)
+        return self._conclude(lane, link, known if ended else None)
+
+    def _conclude(self, lane: Lane, link: Link, known: Locks | None) -> Progress:
+        use, request, monitor = self._traffic.uses[link], lane.request, self._traffic.monitor
+        assert request
+        before, kind = use.locks, request.shape.kind
+        if lane.blockers:
+            use.locks = monitor.locks(link.pid)
+            return Progress(use.locks.of_statement(before).union(_if_commit(request, before)))
+        if link.closed:
+            return Progress(EVERYTHING)
+        if request.statement is None or kind is Kind.END:
+            committed = before.wrote and not request.error and request.tags != [b"ROLLBACK"]
+            progress = Progress(before.of_commit(), committed=committed)
+        elif kind is Kind.PING:
+            progress = Progress()
+        else:
+            use.locks = known or self._locks(link, use)
+            progress = Progress(use.locks.of_statement(before), use.locks)
+            if not link.in_transaction or link.is_paused_midway or not _locks_tell(request.tags):
+                progress.footprint = EVERYTHING
+        if request.error:
+            progress.footprint = EVERYTHING  # its locks went with it
+        use.worked = True
+        if link.uncommitted and (request.error or not use.locks.wrote):
+            link.commit()
+            link.pump()
+            self._waits.follow(lane, link)
+        if not link.in_transaction:
+            use.worked = False
+            use.locks = monitor.locks(link.pid) if use.locks.advisory else Locks()
+        return progress
+
+    def _locks(self, link: Link, use: Use) -> Locks:
+        locks = self._traffic.monitor.locks(link.pid)
+        if use.worked or link.uncommitted or not link.in_transaction or link.is_paused_midway:
+            return locks
+        isolation = link.ask(b"SHOW transaction_isolation")
+        link.pump()
+        self._traffic.wait(lambda: not link.busy, 5)
+        return locks._replace(keeps_snapshot=b"read committed" not in isolation.first_row)
+
+
+def _if_commit(request: Request, before: Locks) -> Footprint:
+    is_commit = request.statement is None or request.shape.kind is Kind.END
+    return before.of_commit() if is_commit else NOTHING
+
+
+def _locks_tell(tags: list[bytes]) -> bool:
+    return all(tag.partition(b" ")[0] in _ONLY_LOCKS_TELL for tag in tags)

@@ -1,0 +1,251 @@
+"""Everything the application asks of the world during a race, waiting for its turn."""
+
+from __future__ import annotations
+
+import threading
+import time
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.postgres import wire
+from pytest_publishrace.postgres.link import Link
+from pytest_publishrace.postgres.locks import NOTHING, Footprint, Locks
+from pytest_publishrace.postgres.monitor import Monitor
+from pytest_publishrace.postgres.proxy import Proxy
+from pytest_publishrace.postgres.requests import Request
+from pytest_publishrace.postgres.statements import Kind
+from pytest_publishrace.race.activity import Activity
+from pytest_publishrace.race.actors import Actor
+from pytest_publishrace.race.outside import Call, Dropped
+
+SILENCE = 0.02
+"""Seconds without traffic that count as idle, where threads cannot be watched."""
+REPEATS = 3
+"""Work that nobody asked for and that comes this often is periodic."""
+
+
+@dataclass(slots=True, eq=False)
+class Use:
+    """What a race knows about one connection's present transaction."""
+
+    owner: int | None = None
+    worked: bool = False
+    unscheduled: bool = False
+    locks: Locks = field(default_factory=Locks)
+    begin: bytes = b""
+
+    def forget(self) -> None:
+        self.worked, self.locks = False, Locks()
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """A statement or a call that waits."""
+
+    signature: int
+    link: Link | None = None
+    call: HeldCall | None = None
+    outlasting: bool = False
+    sender: int | None = None
+
+    @property
+    def port(self) -> int | None:
+        return self.link.peer_port if self.link else self.call and self.call.peer_port
+
+
+class HeldCall(Call):
+    def __init__(self, traffic: Traffic, service: str, action: str, detail: str, port: int | None):
+        super().__init__(service, action, detail, port)
+        self._traffic, self._run = traffic, traffic.runs
+        self._turn = threading.Semaphore(0)
+        self.owner: int | None = None
+        self.dropped = self.loses_reply = self.ended = False
+
+    def begin(self) -> None:
+        self._wait(outlasting=False)
+
+    def outlast_others(self) -> None:
+        self._wait(outlasting=True)
+
+    def end(self) -> None:
+        self.ended = True
+        if self.loses_reply:
+            raise Dropped
+
+    def let_go(self) -> None:
+        self._turn.release()
+
+    def _wait(self, outlasting: bool) -> None:
+        signature = zlib.crc32(f"{self.service} {self.action} {outlasting}".encode())
+        sender = None if self.peer_port else threading.get_native_id()
+        if self._traffic.hold(Ticket(signature, None, self, outlasting, sender), self._run):
+            self._turn.acquire()
+        if self.dropped:
+            raise Dropped
+
+
+class Traffic:
+    def __init__(self, proxy: Proxy, monitor: Monitor, activity: Activity) -> None:
+        self.proxy, self.monitor, self.activity = proxy, monitor, activity
+        self.actors: list[Actor] = []
+        self.arrivals: deque[Ticket] = deque()
+        self.uses: dict[Link, Use] = {}
+        self.housekeeping: set[int] = set()
+        """Signatures that were found to come and go without touching a table."""
+        self.runs = 0
+        self._calls: list[HeldCall] = []
+        self._holding = False
+        self._guard = threading.Lock()
+
+    def make_call(self, service: str, action: str, detail: str, peer_port: int | None) -> Call:
+        return HeldCall(self, service, action, detail, peer_port)
+
+    def hold(self, ticket: Ticket, run: int) -> bool:
+        with self._guard:
+            if not self._holding or run != self.runs or not ticket.call:
+                return False
+            self._calls.append(ticket.call)
+            self.arrivals.append(ticket)
+        self.proxy.wake()
+        return True
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Nothing passes in here unless it is let go."""
+        self.uses = {}
+        with self.proxy.borrowed(self._must_wait):
+            self.runs += 1
+            self._holding = True
+            try:
+                yield
+            finally:
+                with self._guard:
+                    self._holding = False
+                    self.arrivals.clear()
+                while self._calls:
+                    self._calls.pop().let_go()
+
+    def let_pass(self, ticket: Ticket, whole_transaction: bool = True) -> None:
+        """Send it on unscheduled."""
+        if ticket.call:
+            ticket.call.let_go()
+        elif (link := ticket.link) and link.parked:
+            self.uses[link].unscheduled, self.uses[link].worked = whole_transaction, True
+            link.start(hold_commit=False)
+            link.deliver()
+            link.pump()
+
+    def drop_calls(self) -> None:
+        while self._calls:
+            call = self._calls.pop()
+            call.dropped = True
+            call.let_go()
+
+    def flush_notifications(self) -> None:
+        for link in list(self.proxy.links):
+            if link.listening and not link.busy and not link.in_transaction:
+                link.ping()
+                link.pump()
+
+    def closed_with_locks(self) -> Footprint:
+        """Closing a connection is no step, but it ends a transaction and frees advisory locks."""
+        footprint = NOTHING
+        for link, use in self.uses.items():
+            if link.closed and (use.worked or use.locks.advisory):
+                footprint = footprint.union(use.locks.of_commit())
+                use.forget()
+        return footprint
+
+    def poll(self, timeout: float) -> bool:
+        if self.proxy.failure:
+            raise PublishraceError(f"Cannot accept another connection: {self.proxy.failure}")
+        return self.proxy.poll(timeout)
+
+    def wait(self, done: Callable[[], object], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not done():
+            if (left := deadline - time.monotonic()) <= 0:
+                return False
+            self.poll(left)
+        return True
+
+    def our_threads(self) -> set[int]:
+        resting = (actor.thread_id for actor in self.actors if not actor.running)
+        return {threading.get_native_id(), self.proxy.thread.native_id or 0, *resting}
+
+    def until_idle(self, seconds: float, scheduled: Collection[Link] = ()) -> bool:
+        """Wait until all that the application has started has arrived here, or waits."""
+        started = heard = time.monotonic()
+        pause = 0.0
+        while True:
+            if self.poll(pause):
+                heard = time.monotonic()
+            waited = time.monotonic() - started
+            pause = min(max(waited / 4, 0.00005), 0.005)
+            busy = [link for link in self.proxy.busy if link not in scheduled]
+            if not busy or (waited > 0.001 and all(self._is_blocked(link) for link in busy)):
+                self.activity.meet(link.peer_port for link in self.proxy.links if link.client)
+                if self.activity.exact:
+                    idle = self.activity.is_idle(self.our_threads())
+                else:
+                    idle = time.monotonic() - heard > SILENCE
+                if idle and not self.poll(0):
+                    return True
+            if waited > seconds:
+                return False
+
+    def drain(self, seconds: float, linger: Callable[[], float], periodic: set[int]) -> bool:
+        """Let everything pass until the application rests. Say whether a timer brought more.
+
+        Work that keeps coming is added to `periodic`, and is not waited for.
+        """
+        deadline, rounds, late = time.monotonic() + seconds, Counter[int](), False
+        rested_at, passed = 0.0, set[int]()
+        while (left := deadline - time.monotonic()) > 0 and self.until_idle(left):
+            tickets = [self.arrivals.popleft() for _ in range(len(self.arrivals))]
+            signatures = {ticket.signature for ticket in tickets}
+            if news := signatures - periodic:
+                late, rested_at = late or bool(rested_at), 0.0
+                rounds.update(news)
+                periodic |= {s for s in news if rounds[s] >= (REPEATS if late else 1000)}
+            elif signatures <= passed or rested_at:
+                rested_at = rested_at or time.monotonic() + linger()
+                if time.monotonic() >= rested_at:
+                    self.arrivals.extend(tickets)
+                    return late
+            passed |= signatures
+            for ticket in tickets:
+                self.let_pass(ticket)
+            if not tickets:
+                self.wait(lambda: self.arrivals, rested_at - time.monotonic())
+        return late
+
+    def _is_blocked(self, link: Link) -> bool:
+        return bool(link.pid and self.monitor.blockers(link.pid))
+
+    def _must_wait(self, link: Link, request: Request) -> bool:
+        use = self.uses.get(link)
+        if use is None:
+            use = self.uses[link] = Use()
+        if not link.in_transaction:
+            use.worked, use.unscheduled, use.begin = False, False, b""
+        kind, signature, _ = request.shape
+        if use.unscheduled or signature in self.housekeeping:
+            return False
+        if request.statement is None:  # a Sync of its own may be an implicit commit
+            waits = request.ending == wire.SYNC and link.status == b"I" and use.locks.wrote
+        elif kind is Kind.END:
+            waits = use.worked
+        elif kind is Kind.RESET:
+            waits = bool(use.locks.advisory)
+        else:
+            waits = kind in (Kind.WORK, Kind.PING)
+            if kind is Kind.BEGIN:
+                use.begin = request.statement.sql
+        if waits:
+            self.arrivals.append(Ticket(signature, link))
+        return waits
