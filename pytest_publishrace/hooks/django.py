@@ -44,8 +44,8 @@ class _Django:
         item._request._arg2fixturedefs.update(_django_db_marker=ours, _django_db_helper=ours)
         item.fixturenames = [name for name in item.fixturenames if name != "django_db_setup"]
 
-    @staticmethod
     @pytest.fixture(scope="session")
+    @staticmethod
     def publishrace_migrate(request: pytest.FixtureRequest) -> Callable[[str], None] | None:
         """Run Django's migrations once. Each test gets a copy of the database that they leave."""
         if not _on_postgres():
