@@ -52,7 +52,7 @@ class Proxy:
         """Handle what the sockets have, and say whether there was anything."""
         if timeout and timeout < 0.001:  # epoll counts in milliseconds
             with suppress(ValueError):
-                select.select([self._selector], [], [], timeout)  # type: ignore[type-var]
+                select.select([self._selector], [], [], timeout)
                 timeout = 0
         ready = self._selector.select(timeout)
         for key, _ in ready:

@@ -37,6 +37,7 @@ class Actor:
         self._awaitable: Any = None
         self._future: Future[Any] | None = None
         self._barrier: threading.Barrier | None = None
+        self.thread: threading.Thread
         self._hire()
 
     def start(self, barrier: threading.Barrier | None = None) -> None:

@@ -111,7 +111,7 @@ class Arena:
         self.traffic.drain(self.limit, float, self.background)
 
     def drain_afterwork(self, workers: Callable[[], list[int]]) -> None:
-        """Wait for the timers of these threads too, unless that has once been seen to be in vain."""
+        """Wait for the timers of these threads too, unless that has been seen to be in vain."""
 
         def linger() -> float:
             alarms = self.traffic.activity.next_alarms(workers()) if self._lingers else 0.0
@@ -143,7 +143,7 @@ class Arena:
         return "\n".join(lines)
 
     def judge(self, run: Run, check: Callable[[Run], Any] | None) -> Failure | None:
-        return failure_of(run, check and (lambda: self.loop.finish(check(run))))
+        return failure_of(run, lambda: self.loop.finish(check(run)) if check else None)
 
     def _note_sessions(self) -> None:
         """What connections hold before the race is the application's to keep."""
@@ -164,7 +164,7 @@ class Arena:
             use = traffic.uses.get(link)
             if link in self._spared and use and use.owner is not None:
                 raise PublishraceError(
-                    "An actor used a connection that had uncommitted changes before the race began. "
+                    "An actor used a connection that had uncommitted changes before the race. "
                     "Commit the set-up first: other connections cannot see it, and it cannot be "
                     "put back between runs."
                 )

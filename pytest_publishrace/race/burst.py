@@ -156,7 +156,7 @@ class _Round:
             if len(self._run.steps) < MOST_STEPS:
                 link, call = ticket.link, ticket.call
                 self._run.steps.append(
-                    Step("", "sql" if link else "call", link and link.parked, call)
+                    Step("", "sql" if link else "call", link.parked if link else None, call)
                 )
             if self._style == "free" or not self._running:
                 traffic.let_pass(ticket, whole_transaction=False)

@@ -92,7 +92,7 @@ class Departures:
         return self._harmless.get(effect.signature, default)
 
     def refuse_vanished_writes(self) -> None:
-        """A cache may spare later runs a read. If it spares them a write, they tested other code."""
+        """A cache may spare later runs a read. If it spares a write, they ran other code."""
         unscheduled = self._trials.arena.background
         if self._strikes and (vanished := self._first_writes - self._writes - unscheduled):
             text = printable(self._texts[vanished.pop()])[:120]

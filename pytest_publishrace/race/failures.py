@@ -18,7 +18,7 @@ class Failure(NamedTuple):
     cause: BaseException | None = None
 
 
-def failure_of(run: Run, check: Callable[[], object] | None) -> Failure | None:
+def failure_of(run: Run, check: Callable[[], object]) -> Failure | None:
     if run.stuck:
         return Failure("stuck", run.stuck)
     if run.errors:
@@ -26,7 +26,7 @@ def failure_of(run: Run, check: Callable[[], object] | None) -> Failure | None:
         more = [f"... and {len(texts) - 3} more actors raised."] if len(texts) > 3 else []
         return Failure("raised", "\n".join(texts[:3] + more), next(iter(run.errors.values())))
     try:
-        verdict = check() if check else None
+        verdict = check()
     except PublishraceError:
         raise
     except BaseException as error:

@@ -42,7 +42,7 @@ class Search:
     def __init__(self, model: Model, faults: Sequence[str] = (), share: Share | None = None):
         self.model, self._faults, self._share = model, faults, share
         self.switches = -1
-        """Every order with up to this many forced switches has been tried. A fault counts as one."""
+        """Every order with up to this many forced switches was tried. A fault counts as one."""
         self._private: set[tuple[int, Footprint]] = set()
 
     def serial_plans(self) -> Iterator[Plan]:

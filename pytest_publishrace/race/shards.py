@@ -33,7 +33,7 @@ class Share:
         )
         self._resource = min(writers, key=lambda bit: (-writers[bit], bit), default=1)
         fewest = min(sum(map(self.counts, events)) for events in ends)
-        # Deep enough for many parts to each shard, and shallow enough to leave them most of the work.
+        # Deep enough for many parts to a shard, and shallow enough to leave them most of the work.
         self._cut = max(1, min(fewest // 2, 4 + self.count.bit_length()))
         self.basis = f"{model.pruning.name} {writers[self._resource]} {self._cut}"
 

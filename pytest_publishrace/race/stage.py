@@ -200,7 +200,7 @@ class Stage:
             self._habits.stop_pruning("a connection listens for notifications")
 
     def _wait_for_anyone(self, lane: Lane) -> None:
-        """Only time can help now: a slow actor, or a timeout of the application's or the server's."""
+        """Only time can help now: a slow actor, or a timeout in the application or the server."""
         started, blocked = time.monotonic(), list(self.waits.lanes)
         while min(other.status for other in self.lanes) in (Status.BLOCKED, Status.STALLED):
             left = started + self._arena.patience() - time.monotonic()

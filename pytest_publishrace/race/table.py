@@ -36,7 +36,7 @@ def printable(text: str) -> str:
 
 
 def dull_stretches(steps: Sequence[Step]) -> list[range]:
-    """Runs of steps far from any switch, error, wait, call or fault. Writes stay if there is room."""
+    """Steps far from any switch, error, wait, call or fault. Writes stay if there is room."""
 
     def folds(keep_writes: bool) -> list[range]:
         near = {0, len(steps) - 1}
@@ -44,9 +44,8 @@ def dull_stretches(steps: Sequence[Step]) -> list[range]:
             request = step.request
             if index and step.actor != steps[index - 1].actor:
                 near.update(range(index - CONTEXT, index + CONTEXT))
-            if not request or request.error or step.waits_for or step.then:
-                near.add(index)
-            elif keep_writes and request.changed_rows:
+            notable = not request or request.error or (keep_writes and request.changed_rows)
+            if notable or step.waits_for or step.then:
                 near.add(index)
         groups = [list(g) for kept, g in groupby(range(len(steps)), near.__contains__) if not kept]
         return [range(g[0], g[-1] + 1) for g in groups if len(g) >= SHORTEST_FOLD]

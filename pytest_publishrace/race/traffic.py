@@ -54,7 +54,7 @@ class Ticket:
 
     @property
     def port(self) -> int | None:
-        return self.link.peer_port if self.link else self.call and self.call.peer_port
+        return self.link.peer_port if self.link else self.call.peer_port if self.call else None
 
 
 class HeldCall(Call):
