@@ -5,14 +5,18 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
-from psycopg import errors, sql
+from psycopg import errors, generators, pq
 
 from pytest_publishrace.errors import PublishraceError
 
-Row = tuple[str | None, ...]
+Connection = psycopg.Connection[Any]
+Rows = list[tuple[Any, ...]]
+"""Each value is Postgres's own text, or None."""
 
-HELPER_SCHEMA = "_publishrace"
+HELPER = "_publishrace"
+"""The schema of our helper objects, and the start of their names."""
 LOCK_TIMEOUT = "3s"
+AS_REPLICA = "SET LOCAL session_replication_role = replica"
 
 # With these, a value's text reads back as the same value, whatever the session prefers.
 TEXT_FORMAT = {
@@ -23,10 +27,9 @@ TEXT_FORMAT = {
     "extra_float_digits": "3",
     "bytea_output": "hex",
     "lc_monetary": "C",
-    "xmloption": "content",
 }
 _WORKING = {
-    "role": "none",
+    "xmloption": "content",
     "row_security": "off",
     "statement_timeout": "0",
     "client_min_messages": "error",
@@ -36,126 +39,140 @@ _WORKING = {
     "max_parallel_workers_per_gather": "0",
     "jit": "off",
 }
-AS_REPLICA = "SET LOCAL session_replication_role = replica"
+THIS_DATABASE = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+_LOCK_HOLDERS = f"""
+    SELECT pid, string_agg(DISTINCT relation::regclass::text, ', ') FROM pg_locks
+    WHERE granted AND relation >= 16384 AND pid IS DISTINCT FROM pg_backend_pid()
+      AND database = {THIS_DATABASE} GROUP BY pid ORDER BY pid"""
+_ROWS_HIDDEN_FROM_OWNER = """
+    SELECT oid::regclass FROM pg_class
+    WHERE oid >= 16384 AND relforcerowsecurity AND row_security_active(oid)"""
 
 
 def literal(value: str | None) -> str:
-    return sql.quote(value)
+    if value is None:
+        return "NULL"
+    return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def oid_array(oids: Iterable[int]) -> str:
-    return f"'{{{','.join(map(str, oids))}}}'::oid[]"
+def oid_array(oids: Iterable[str]) -> str:
+    return f"'{{{','.join(oids)}}}'::oid[]"
 
 
 def user_schema(name: str) -> str:
     """A condition on the SQL expression `name`."""
-    return f"{name} NOT IN ('information_schema', '{HELPER_SCHEMA}') AND left({name}, 3) <> 'pg_'"
+    return f"{name} NOT IN ('information_schema', '{HELPER}') AND left({name}, 3) <> 'pg_'"
 
 
 def settings(*, local: bool) -> str:
     wanted = {**TEXT_FORMAT, **_WORKING, "lock_timeout": LOCK_TIMEOUT}
     calls = (f"pg_catalog.set_config('{name}', '{to}', {local})" for name, to in wanted.items())
-    return f"SELECT {', '.join(calls)}"
+    return f"SELECT pg_catalog.concat({', '.join(calls)})"
 
 
-def run_all(conn: psycopg.Connection[Any], statements: Iterable[str]) -> list[list[Row]]:
-    """Send the statements in one round trip; each one's rows come back as Postgres's text."""
-    script = ";".join(statements)
+def is_superuser(conn: Connection) -> bool:
+    return conn.pgconn.parameter_status(b"is_superuser") == b"on"
+
+
+def run_all(conn: Connection, statements: Iterable[str]) -> list[Rows]:
+    """Send the statements in one round trip, and return the rows of each."""
+    script, encoding = ";".join(statements), conn.info.encoding
     if not script:
         return []
-    encoding = conn.info.encoding
-    cursor = psycopg.Cursor(conn).execute(script.encode(encoding), prepare=False)
-    results = []
-    while result := cursor.pgresult:
-        columns = range(result.nfields)
-        raw = ([result.get_value(row, at) for at in columns] for row in range(result.ntuples))
-        results.append(
-            [tuple([None if v is None else v.decode(encoding) for v in row]) for row in raw]
-        )
-        if not cursor.nextset():
-            break
-    return results
+    # A cursor would answer each ALTER and DROP with a DEALLOCATE ALL.
+    with conn.lock:
+        conn.pgconn.send_query(script.encode(encoding, "surrogateescape"))
+        results = conn.wait(generators.execute(conn.pgconn))
+    answers = []
+    for result in results:
+        if result.status == pq.ExecStatus.FATAL_ERROR:
+            raise errors.error_from_result(result, encoding)
+        rows = []
+        for row in range(result.ntuples):
+            raw = [result.get_value(row, column) for column in range(result.nfields)]
+            text = [None if v is None else v.decode(encoding, "surrogateescape") for v in raw]
+            rows.append(tuple(text))
+        answers.append(rows)
+    return answers
 
 
-def run(conn: psycopg.Connection[Any], *statements: str) -> list[Any]:
+def run(conn: Connection, *statements: str) -> Rows:
     """The rows of the last statement."""
     return run_all(conn, statements)[-1] if statements else []
 
 
 @contextmanager
-def transaction(conn: psycopg.Connection[Any], purpose: str) -> Iterator[None]:
-    """A transaction with our settings, in which a failure becomes "Could not `purpose`"."""
-    if not conn.closed and conn.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+def explaining(conn: Connection, purpose: str) -> Iterator[None]:
+    """Turn a failure into "Could not `purpose`", with its cause."""
+    if conn.pgconn.transaction_status in (
+        pq.TransactionStatus.INTRANS,
+        pq.TransactionStatus.INERROR,
+    ):
         raise PublishraceError(f"Could not {purpose}: a BEGIN on this connection was never ended.")
     try:
-        run(conn, "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", settings(local=True))
         yield
-        run(conn, "COMMIT")
-    except BaseException as error:
+    except psycopg.Error as error:
+        said = ". ".join(filter(None, [error.diag.message_primary, error.diag.message_detail]))
+        cause = said or str(error)
+        if isinstance(error, errors.LockNotAvailable):
+            cause = f"waited {LOCK_TIMEOUT} for a lock. End the open transactions first."
+            cause += "".join(f"\n  backend {p} holds {on}" for p, on in run(conn, _LOCK_HOLDERS))
+        elif isinstance(error, errors.InsufficientPrivilege):
+            cause += f". The role {conn.info.user} must own it or be a superuser."
+        raise PublishraceError(f"Could not {purpose}: {cause}") from error
+
+
+@contextmanager
+def transaction(conn: Connection) -> Iterator[None]:
+    """A transaction with our settings, in which every row can be seen."""
+    try:
+        run(conn, "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", settings(local=True))
+        secured = [] if is_superuser(conn) else run(conn, _ROWS_HIDDEN_FROM_OWNER)
+        run(conn, *(f"ALTER TABLE {name} NO FORCE ROW LEVEL SECURITY" for (name,) in secured))
+        yield
+        run(conn, *(f"ALTER TABLE {n} FORCE ROW LEVEL SECURITY" for (n,) in secured), "COMMIT")
+    except BaseException:
         with suppress(psycopg.Error):
             run(conn, "ROLLBACK")
-        if isinstance(error, psycopg.Error):
-            raise explained(conn, purpose, error) from error
         raise
 
 
-def explained(
-    conn: psycopg.Connection[Any], purpose: str, error: psycopg.Error
-) -> PublishraceError:
-    said = " ".join(filter(None, [error.diag.message_primary, error.diag.message_detail]))
-    cause = said or str(error)
-    if isinstance(error, errors.LockNotAvailable):
-        holders = "".join(f"\n  backend {pid}: {held}" for pid, held in run(conn, _LOCK_HOLDERS))
-        cause = f"waited {LOCK_TIMEOUT} for a lock. End these open transactions first:{holders}"
-    elif isinstance(error, errors.InsufficientPrivilege):
-        cause += f". Role {conn.info.user} must own the tables and sequences, or be a superuser."
-    return PublishraceError(f"Could not {purpose}: {cause}")
-
-
-_LOCK_HOLDERS = """
-    SELECT pid, string_agg(DISTINCT relation::regclass::text, ', ') FROM pg_catalog.pg_locks
-    WHERE granted AND relation >= 16384 AND pid IS DISTINCT FROM pg_backend_pid()
-      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-    GROUP BY pid ORDER BY pid"""
-
-
-def is_superuser(conn: psycopg.Connection[Any]) -> bool:
-    return conn.info.parameter_status("is_superuser") == "on"
-
-
 def muting(
-    conn: psycopg.Connection[Any], tables: Iterable[int], *, constraints: bool
+    conn: Connection, tables: Iterable[str], *, constraints: bool
 ) -> tuple[list[str], list[str]]:
-    """The DDL to run before and after writing to these tables.
+    """The DDL to run before and after writing to the tables with these oids.
 
-    A superuser writes as a replica, which leaves little to switch off. With `constraints`, rows
-    may also pass through states that foreign keys forbid.
+    A superuser must also write AS_REPLICA, which leaves little to switch off. With `constraints`,
+    rows may pass through states that a foreign key forbids, and may break a NOT VALID rule.
     """
     oids, replica = oid_array(tables), is_superuser(conn)
     firing = "('A', 'R')" if replica else "('A', 'O')"
-    enable = "CASE {} WHEN 'A' THEN 'ENABLE ALWAYS' WHEN 'R' THEN 'ENABLE REPLICA' ELSE 'ENABLE' END"
+    mode = "CASE {} WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END"
     pairs = run(
         conn,
         f"""
         SELECT format('ALTER TABLE ONLY %s DISABLE TRIGGER %I', tgrelid::regclass, tgname),
-               format('ALTER TABLE ONLY %s %s TRIGGER %I',
-                      tgrelid::regclass, {enable.format("tgenabled")}, tgname), oid
+               format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I',
+                      tgrelid::regclass, {mode.format("tgenabled")}, tgname), oid
         FROM pg_trigger WHERE tgrelid = ANY ({oids}) AND tgenabled IN {firing}
-          AND tgname !~ '^({HELPER_SCHEMA}|RI_ConstraintTrigger|PK_Constr|Unique_Constr)'
+          AND (NOT tgisinternal OR tgconstrindid = 0) AND NOT starts_with(tgname, '{HELPER}')
         UNION ALL
         SELECT format('ALTER TABLE %s DISABLE RULE %I', ev_class::regclass, rulename),
-               format('ALTER TABLE %s %s RULE %I',
-                      ev_class::regclass, {enable.format("ev_enabled")}, rulename), oid
+               format('ALTER TABLE %s ENABLE %s RULE %I',
+                      ev_class::regclass, {mode.format("ev_enabled")}, rulename), oid
         FROM pg_rewrite WHERE ev_class = ANY ({oids}) AND ev_enabled IN {firing} AND ev_type <> '1'
         UNION ALL
         SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
                format('ALTER TABLE %1$s ADD CONSTRAINT %2$I %3$s;'
                       'COMMENT ON CONSTRAINT %2$I ON %1$s IS %4$L', conrelid::regclass, conname,
                       pg_get_constraintdef(oid), obj_description(oid, 'pg_constraint')), oid
-        FROM pg_constraint WHERE {constraints} AND coninhcount = 0 AND conparentid = 0
+        FROM pg_constraint WHERE {constraints} AND oid >= 16384 AND coninhcount = 0
           AND (contype = 'f' AND NOT {replica} OR contype IN ('c', 'n') AND NOT convalidated)
-          AND ARRAY[conrelid, confrelid] && ({oids} || ARRAY(
+          AND conparentid = 0 AND ARRAY[conrelid, confrelid] && ({oids} || ARRAY(
               SELECT pg_partition_ancestors(member)::oid FROM unnest({oids}) member))
         ORDER BY 3""",
     )
-    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    if not pairs:
+        return [], []
+    # A table with checks still pending cannot be altered.
+    return [p[0] for p in pairs], ["SET CONSTRAINTS ALL IMMEDIATE", *(p[1] for p in pairs)]

@@ -1,0 +1,223 @@
+"""Finds what changed and puts it back.
+
+Each run of a race changes much the same things. So a restore rewrites whatever has changed in any
+run so far and, in the same round trip, asks whether anything else did. Only then does it look
+closer.
+"""
+
+import secrets
+from itertools import islice
+
+import psycopg
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.postgres import quiet
+from pytest_publishrace.postgres.quiet import AS_REPLICA, Connection, Rows, run, run_all
+from pytest_publishrace.postgres.snapshot.capture import capture
+from pytest_publishrace.postgres.snapshot.catalog import CATALOGS, FINGERPRINT, Catalog
+from pytest_publishrace.postgres.snapshot.changes import Changes, read_changes
+from pytest_publishrace.postgres.snapshot.parts import (
+    CopiedTable,
+    MaterializedView,
+    Part,
+    Sequences,
+)
+from pytest_publishrace.postgres.snapshot.relations import list_relations
+from pytest_publishrace.postgres.snapshot.session import Session
+from pytest_publishrace.postgres.snapshot.undo_log import LoggedTable
+from pytest_publishrace.postgres.snapshot.watch import Watch, log_name
+
+# Up to this many tables are cheaper to look at each time than to fit with triggers.
+UNWATCHED_TABLES = 8
+_CATALOG_WRITES_BETWEEN_VACUUMS = 100
+
+
+class Snapshot:
+    """The state of a database now. `conn` is in autocommit, and its settings are left alone."""
+
+    def __init__(self, conn: Connection) -> None:
+        name = f"{quiet.HELPER}_{secrets.token_hex(4)}"
+        self._log = log_name(name)
+        self._session = Session(conn, name)
+        self._watch: Watch | None = None
+        self._closed = False
+        self._catalog_writes = 0
+        self._superuser = quiet.is_superuser(conn)
+        with quiet.explaining(conn, "take a snapshot"), quiet.transaction(conn):
+            self._catalog = Catalog(conn)
+            parts = capture(conn, self._log)
+            copied = [part.relation for part in parts if isinstance(part, CopiedTable)]
+            logged = [part.relation for part in parts if isinstance(part, LoggedTable)]
+            if logged or len(copied) > UNWATCHED_TABLES:
+                self._silence_event_triggers()
+                self._watch = Watch(conn, name, copied, logged)
+            self._fingerprint = self._take_fingerprint()
+        self._hot: dict[Part, list[str]] = {}
+        """What has changed in any run so far, with the statements that put it back."""
+        self._cold: list[Part] = parts
+        self._muting: tuple[list[str], list[str]] = [], []
+        self._heat([part for part in parts if isinstance(part, Sequences)])
+        self._is_routine = False
+
+    def restore(self) -> None:
+        """Go back to the state at construction."""
+        with quiet.explaining(self._open_connection(), "restore the database"):
+            if not (self._is_routine and self._repeat()):
+                self._investigate()
+            self._clear_dead_rows()
+
+    def changes(self) -> Changes:
+        """The rows that differ from the state at construction."""
+        conn = self._open_connection()
+        with quiet.explaining(conn, "compare the tables"), quiet.transaction(conn):
+            self._session.notice_deallocations()
+            tripped_by, ddl = self._alarms()
+            created = []
+            if ddl:
+                known = {part.relation.oid for part in (*self._hot, *self._cold) if part.relation}
+                relations = list_relations(conn, superuser=self._superuser)
+                created = [
+                    CopiedTable(r, []) for r in relations if r.oid not in known and r.kind != "S"
+                ]
+            suspects = [*self._hot, *self._changed(everywhere=ddl or bool(tripped_by))]
+            tables = [part for part in suspects if isinstance(part, CopiedTable | LoggedTable)]
+            return read_changes(self._session, tables, created)
+
+    def close(self) -> None:
+        """Remove every helper. This does not restore."""
+        if self._closed:
+            return
+        self._closed = True
+        with quiet.explaining(self._session.conn, "remove the snapshot's helpers"):
+            self._session.close()
+        if self._watch:
+            conn = self._session.conn
+            with quiet.explaining(conn, "remove the snapshot's helpers"), quiet.transaction(conn):
+                self._silence_event_triggers()
+                self._watch.remove(conn)
+
+    def _open_connection(self) -> Connection:
+        if self._closed:
+            raise PublishraceError("This snapshot is closed.")
+        return self._session.conn
+
+    def _repeat(self) -> bool:
+        """Do as last time, and say whether that was enough."""
+        try:
+            answers = self._session.repeat(self._routine, replica=self._needs_replica)
+        except psycopg.errors.LockNotAvailable:
+            raise
+        except psycopg.Error:
+            # DDL can break the statements. Any other fault shows again in the investigation.
+            return False
+        self._tell_parts(answers)
+        return answers[-1] in ([("t", None)], [("t", self._fingerprint)])
+
+    def _investigate(self) -> None:
+        conn, watch = self._session.conn, self._watch
+        self._is_routine = False
+        with quiet.transaction(conn):
+            self._session.notice_deallocations()
+            tripped_by, ddl = self._alarms()
+            noisy = {tripped_by} if tripped_by else set()
+            if ddl or watch:
+                self._silence_event_triggers()
+            if ddl:
+                self._catalog.restore(conn)
+                logged = [p for p in (*self._hot, *self._cold) if isinstance(p, LoggedTable)]
+                run(conn, *(table.forget_added_columns() for table in logged))
+                noisy |= watch.tampered_with(conn) if watch else set()
+            changed = self._changed(everywhere=ddl or bool(tripped_by))
+            if watch:
+                watch.release(conn, noisy | {p.relation.oid for p in changed if p.relation})
+            self._heat(changed)
+            self._rewrite(catalogs_changed=ddl or bool(tripped_by))
+        self._is_routine = not self._muting[0] and all(part.repeatable for part in self._hot)
+
+    def _alarms(self) -> tuple[str | None, bool]:
+        """What tripped the wire, and whether the catalogs have changed."""
+        tripped_by = None
+        if self._watch:
+            [[(tripped_by,)]] = self._session.execute([f"SELECT {self._watch.tripped_by}"])
+            if self._watch.sees_ddl and not tripped_by:
+                return None, False
+        return tripped_by, self._take_fingerprint() != self._fingerprint
+
+    def _unwatched(self) -> list[Part]:
+        watched = self._watch.watched if self._watch else set()
+        return [p for p in self._cold if not (p.relation and p.relation.oid in watched)]
+
+    def _changed(self, *, everywhere: bool) -> list[Part]:
+        parts = self._cold if everywhere else self._unwatched()
+        query = f"SELECT unnest(ARRAY[{', '.join(part.unchanged for part in parts)}]::bool[])"
+        [same] = self._session.execute([query])
+        return [part for part, (answer,) in zip(parts, same, strict=True) if answer != "t"]
+
+    def _heat(self, parts: list[Part]) -> None:
+        for part in parts:
+            if isinstance(part, MaterializedView) and not self._superuser:
+                raise PublishraceError(
+                    f"Could not restore the database: the materialized view {part.relation.name} "
+                    "was refreshed, and only a superuser can put its old rows back."
+                )
+        self._hot |= {part: part.statements() for part in parts}
+        self._cold = [part for part in self._cold if part not in self._hot]
+        relations = [part.relation for part in self._hot if part.relation]
+        self._needs_replica = self._superuser and any(r.reactive for r in relations)
+        if any(p.relation and p.relation.reactive for p in parts):
+            oids = [relation.oid for relation in relations]
+            self._muting = quiet.muting(self._session.conn, oids, constraints=True)
+
+        calm = [part.unchanged for part in self._unwatched()]
+        calm += [f"{self._watch.tripped_by} IS NULL"] if self._watch else []
+        fingerprint = "NULL" if self._watch and self._watch.sees_ddl else FINGERPRINT
+        probe = f"SELECT {' AND '.join(calm) or 'true'}, {fingerprint}"
+        self._routine = [*(s for statements in self._hot.values() for s in statements), probe]
+
+    def _rewrite(self, *, catalogs_changed: bool, truncate: list[str] | None = None) -> None:
+        conn = self._session.conn
+        mute, unmute = self._muting
+        replica = [AS_REPLICA] if self._needs_replica else []
+        run(conn, *replica, *mute, *(truncate or []))
+        if all(part.repeatable for part in self._hot):
+            self._tell_parts(self._session.execute(self._routine[:-1]))
+        else:
+            self._silence_event_triggers()
+            self._tell_parts(run_all(conn, self._routine[:-1]))
+            catalogs_changed = True
+        run(conn, *unmute, *([self._watch.reset] if self._watch else []))
+        if catalogs_changed or mute:
+            self._catalog_writes += 1
+            self._fingerprint = self._take_fingerprint()
+
+    def _tell_parts(self, answers: list[Rows]) -> None:
+        remaining = iter(answers)
+        for part, statements in self._hot.items():
+            part.restored(list(islice(remaining, len(statements))))
+
+    def _clear_dead_rows(self) -> None:
+        conn = self._session.conn
+        worn = [part for part in self._hot if isinstance(part, CopiedTable) and part.worn]
+        logged = [part for part in self._hot if isinstance(part, LoggedTable)]
+        bloated = [part.relation for part in logged if part.bloated]
+        vacuum = [relation.name for relation in bloated]
+        vacuum += [self._log] if any(part.log_is_bloated for part in logged) else []
+        if self._catalog_writes >= _CATALOG_WRITES_BETWEEN_VACUUMS:
+            self._catalog_writes = 0
+            vacuum += CATALOGS
+        for name in vacuum:
+            # Shortening a file waits seconds for its lock, which only we take on the log.
+            run(conn, f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP, TRUNCATE {name == self._log}) {name}")
+        script = [s for table in worn for s in table.truncate(superuser=self._superuser)]
+        script += [relation.put_statistics_back() for relation in bloated if self._superuser]
+        if script:
+            with quiet.transaction(conn):
+                self._rewrite(catalogs_changed=True, truncate=script)
+
+    def _take_fingerprint(self) -> str:
+        [[(fingerprint,)]] = self._session.execute([f"SELECT {FINGERPRINT}"])
+        return str(fingerprint)
+
+    def _silence_event_triggers(self) -> None:
+        if self._superuser:
+            run(self._session.conn, AS_REPLICA)
