@@ -170,6 +170,7 @@ class _Watch(Watch):
 
     def _look(self, client: IMAPClient) -> list[Mail]:
         source, uids = self._source, self._unasked(client)
+        uids += [uid for uid, mail in self._mails.items() if not mail]  # listed, but not yet served
         mails = source._headers(client, source._folder, self._numbering, uids)
         self._mails = self._mails | dict.fromkeys(uids) | mails
         return [mail for mail in self._mails.values() if mail]
