@@ -8,6 +8,7 @@ import pytest
 
 from pytest_publishrace.contract.case import Case
 from pytest_publishrace.contract.checks import all_cases
+from pytest_publishrace.contract.sizes import Sizes
 from pytest_publishrace.contract.stage import Stage
 from pytest_publishrace.contract.target import Extras, Target
 from pytest_publishrace.contract.trial import Trial
@@ -26,7 +27,7 @@ class Contract(pytest.Collector):
     ) -> None:
         super().__init__(**node)
         self.extras = Extras.of(target)
-        self.sizes = sizes
+        self.sizes = Sizes(**sizes)
         self.open_race = open_race
         self.cases = self._chosen(named)
 
@@ -64,7 +65,7 @@ class Contract(pytest.Collector):
                 stage.run_at(case.pace)
                 with (
                     self.open_race(request, stage.db, stage.outside) as race,
-                    Trial(stage, race, **self.sizes) as trial,
+                    Trial(stage, race, self.sizes) as trial,
                 ):
                     case.function(trial, **case.arguments)
             finally:

@@ -20,6 +20,12 @@ def lock_holders(db: RaceDb) -> set[int]:
     return {pid for (pid,) in db.execute(_LOCK_HOLDERS)}
 
 
+def has_open_write(db: RaceDb) -> bool:
+    writers = """SELECT FROM pg_stat_activity
+        WHERE datname = current_database() AND backend_xid IS NOT NULL"""
+    return db.execute(writers).fetchone() is not None
+
+
 def end_sessions(db: RaceDb, pids: set[int]) -> None:
     """What the server does when their process dies. Returns once their locks are free."""
     db.execute("SELECT pg_terminate_backend(pid, 5000) FROM unnest(%s::int[]) pid", [list(pids)])

@@ -71,7 +71,7 @@ class Story(RuleBasedStateMachine):
     def publish(self, name: str, ending: str, burst: bool) -> None:
         project = self.projects[name]
         if allowed := project.answers():
-            count = self.trial.publishers if burst else 1
+            count = self.trial.sizes.publishers if burst else 1
             self.lines.append(f"{name} is published" + (f" {count} times at once" * burst))
             loss = SLUG_TAKEN if SLUG_TAKEN in allowed else IN_PROGRESS
             self.contend([project] * count, allowed, loss, ending)

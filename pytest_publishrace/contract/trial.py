@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 
 from pytest_publishrace.contract.database import end_sessions, lock_holders
+from pytest_publishrace.contract.sizes import Sizes
 from pytest_publishrace.contract.stage import Stage
 from pytest_publishrace.contract.target import ACCEPTED, Answer, Status
 from pytest_publishrace.contract.waiting import eventually, expect, in_background
-from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.errors import Inconclusive, PublishraceError
 from pytest_publishrace.orchestrator import Deploy
-from pytest_publishrace.race.api import Race
+from pytest_publishrace.race.api import MOST_IN_ORDER, Race
 
 T = TypeVar("T")
-MOST_EXPLORED = 8
 
 
 @dataclass(frozen=True)
@@ -43,14 +43,10 @@ class Build:
 class Trial:
     """One check's use of a stage."""
 
-    def __init__(
-        self, stage: Stage, race: Race, publishers: int, rounds: int, stories: int
-    ) -> None:
+    def __init__(self, stage: Stage, race: Race, sizes: Sizes) -> None:
         self.stage = stage
         self.race = race
-        self.publishers = publishers
-        self.rounds = rounds
-        self.stories = stories
+        self.sizes = sizes
         self.target = stage.target
         self.extras = stage.extras
         self.orchestrator = stage.orchestrator
@@ -223,17 +219,30 @@ class Trial:
     # Races
 
     def crowd(self, app: App, way: str) -> dict[str, Callable[[], Answer]]:
-        count = self.publishers if way == "burst" else min(self.publishers, MOST_EXPLORED)
+        count = self.sizes.publishers
+        if way == "explore":
+            count = min(count, MOST_IN_ORDER)
         return dict.fromkeys((f"publish {n + 1}" for n in range(count)), self.publisher(app))
 
     def run_race(
-        self, way: str, actors: Mapping[str, Any], check: Callable[[Any], None], **more: Any
+        self,
+        way: str,
+        actors: Mapping[str, Any],
+        check: Callable[[Any], None],
+        shallow: bool = False,
+        **more: Any,
     ) -> Any:
+        """`shallow` is for races with very many orders, of which the simplest show the fault."""
         self.race.settle()
         common = {"check": check, "reset": self.extras.reset, "timeout": self.patience, **more}
         if way == "burst":
-            return self.race.burst(actors, rounds=self.rounds, **common)
-        return self.race.explore(actors, **common)
+            return self.race.burst(actors, rounds=self.sizes.rounds, **common)
+        budget = max(self.sizes.budget // 30, 1) if shallow else self.sizes.budget
+        while budget < self.sizes.budget:
+            with suppress(Inconclusive):  # too few runs to try each single switch or fault
+                return self.race.explore(actors, budget=budget, **common)
+            budget *= 3
+        return self.race.explore(actors, budget=self.sizes.budget, **common)
 
 
 def told(answers: Sequence[Answer]) -> str:

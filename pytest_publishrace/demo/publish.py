@@ -7,6 +7,7 @@ from typing import Any
 from pytest_publishrace.contract.builtin import Legacy, Reference
 from pytest_publishrace.contract.checks.claim import expect_one_deploy
 from pytest_publishrace.contract.checks.silence import dead_build
+from pytest_publishrace.contract.sizes import Sizes
 from pytest_publishrace.contract.stage import QUIET, Stage
 from pytest_publishrace.contract.target import IN_PROGRESS, SLUG_TAKEN, Target
 from pytest_publishrace.contract.trial import App, Trial
@@ -58,7 +59,7 @@ def _trial(target: Target, server: Server) -> Iterator[Trial]:
         stage.run_at(QUIET)
         with (
             Race(stage.db, stage.outside) as race,
-            Trial(stage, race, PUBLISHERS, ROUNDS, stories=0) as trial,
+            Trial(stage, race, Sizes(PUBLISHERS, ROUNDS)) as trial,
         ):
             yield trial
 

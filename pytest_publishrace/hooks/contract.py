@@ -21,9 +21,9 @@ _HELP = {
     "target": "run the publish contract against: reference, legacy, module:name or a .toml file",
     "publishers": "simultaneous publishes in the contract's races (default 3)",
     "rounds": "rounds in each of the contract's bursts (default 10)",
+    "budget": "most runs in each of the contract's searches (default 2000)",
     "stories": "stories that the contract's state machine tries (default 20)",
 }
-_SIZES = {"publishers": (3, 2, 256), "rounds": (10, 1, 100_000), "stories": (20, 1, 100_000)}
 _TARGET: pytest.StashKey[Target] = pytest.StashKey()
 _NAMED = pytest.StashKey[list[str]]()
 
@@ -114,12 +114,14 @@ def _setting(config: pytest.Config, name: str) -> str:
 
 
 def _sizes(config: pytest.Config) -> dict[str, int]:
+    """Those that the user has set."""
     sizes = {}
-    for name, (default, least, most) in _SIZES.items():
-        text = _setting(config, name) or str(default)
-        if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
-            raise pytest.UsageError(
-                f"--publishrace-{name} must be a number from {least} to {most}, not {text!r}"
-            )
-        sizes[name] = int(text)
+    for name in _HELP:
+        if name != "target" and (text := _setting(config, name)):
+            least, most = (2, 256) if name == "publishers" else (1, 1_000_000)
+            if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
+                raise pytest.UsageError(
+                    f"--publishrace-{name} must be a number from {least} to {most}, not {text!r}"
+                )
+            sizes[name] = int(text)
     return sizes

@@ -1,18 +1,20 @@
 from contextlib import ExitStack
 
 import pytest
-from pytest_publishrace.race.api import Race
 
 from pytest_publishrace.contract.checks import all_cases
+from pytest_publishrace.contract.sizes import Sizes
 from pytest_publishrace.contract.stage import Stage
 from pytest_publishrace.contract.trial import Trial
+from pytest_publishrace.race.api import Race
 
 
 @pytest.fixture
 def verdicts(_publishrace_server):
     """Run the cases whose name has all the words, and yield (name, failure or None) for each."""
 
-    def run(target, *words):
+    def run(target, *words, publishers=3, stories=20):
+        sizes = Sizes(publishers, rounds=2, budget=900, stories=stories)
         stage = stack.enter_context(Stage(target, _publishrace_server))
         for case in all_cases():
             if all(word in case.name for word in words) and not case.reason_to_skip(stage.extras):
@@ -20,7 +22,7 @@ def verdicts(_publishrace_server):
                 try:
                     with (
                         Race(stage.db, stage.outside) as race,
-                        Trial(stage, race, 3, 2, 20) as trial,
+                        Trial(stage, race, sizes) as trial,
                     ):
                         case.function(trial, **case.arguments)
                 except (AssertionError, pytest.skip.Exception) as failure:

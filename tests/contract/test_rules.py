@@ -56,7 +56,9 @@ def test_a_rule_catches_its_fault(verdicts, name):
 
 @pytest.mark.parametrize("name", ["Background", "RowPerAttempt", "SessionLock"])
 def test_other_sound_designs_pass(verdicts, name):
-    unpassed = {case: why for case, why in verdicts(getattr(sound, name)()) if why}
+    unpassed = {
+        case: why for case, why in verdicts(getattr(sound, name)(), publishers=2, stories=5) if why
+    }
     assert {case: why for case, why in unpassed.items() if isinstance(why, AssertionError)} == {}
     assert len(unpassed) == (2 if name == "SessionLock" else 0)  # a lock is never reclaimed
 

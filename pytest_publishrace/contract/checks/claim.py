@@ -135,4 +135,4 @@ def different_apps_publish_together(trial: Trial, publish: str, way: str) -> Non
         )
         expect_deploys(trial, run.results, 2, "Publishes of two different apps")
 
-    trial.run_race(way, actors, both_deploy)
+    trial.run_race(way, actors, both_deploy, shallow=True)

@@ -7,7 +7,7 @@ import pytest
 
 from pytest_publishrace.contract.case import PUBLISHES, check
 from pytest_publishrace.contract.checks.silence import BEATS_WATCHED, dead_build
-from pytest_publishrace.contract.database import Writes
+from pytest_publishrace.contract.database import Writes, has_open_write
 from pytest_publishrace.contract.stage import BEATING
 from pytest_publishrace.contract.target import IN_PROGRESS
 from pytest_publishrace.contract.trial import App, Build, Trial
@@ -17,6 +17,10 @@ from pytest_publishrace.postgres.snapshot import Snapshot
 
 OLD_ERROR = "the old build failed"
 NEW_ERROR = "the new build failed"
+
+
+def _pair(trial: Trial, app: App) -> dict[str, Any]:
+    return dict.fromkeys(["publish 1", "publish 2"], trial.publisher(app))
 
 
 @check(16, old=("succeeds", "fails"))
@@ -48,11 +52,14 @@ def a_frozen_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
         before_freeze.append(len(fake.deploys))
         fates[0]()  # ends the running build
         fates[1]()
-        trial.jump(trial.threshold(2))
+        # Unlike ours, a target's own `advance` would wait for the frozen owner's row locks.
+        if not (trial.extras.advance and has_open_write(trial.stage.db)):
+            trial.jump(trial.threshold(2))
 
     def successor_stands(run: Any) -> None:
         if run.fault and before_freeze[-1] == 1 and len(fake.deploys) == 2:
-            reclaims.append(run.results[1 - run.fault.actor].won)
+            first = next(step.actor for step in run.steps if step.kind == "call")
+            reclaims.append(first == run.names[run.fault.actor])
             status = trial.settled(app)
             expect(
                 status.healthy
@@ -62,8 +69,14 @@ def a_frozen_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
             )
 
     fates[0]()
-    actors = dict.fromkeys(["publish 1", "publish 2"], trial.publisher(app))
-    trial.run_race("explore", actors, successor_stands, faults=["freeze"], on_freeze=time_passes)
+    trial.run_race(
+        "explore",
+        _pair(trial, app),
+        successor_stands,
+        shallow=True,
+        faults=["freeze"],
+        on_freeze=time_passes,
+    )
     if not any(reclaims):
         pytest.skip("a frozen owner was never reclaimed, as when the claim is a database lock")
 
@@ -124,7 +137,6 @@ def a_crash_at_any_step_is_recovered(trial: Trial, publish: str) -> None:
             status = trial.outcome(again)
             expect(status.healthy, f"The publish after the owner's death ended as: {status}.")
 
-    actors = {"owner": trial.publisher(app), "nobody": lambda: None}
-    trial.run_race("explore", actors, can_publish_again, faults=["crash"])
+    trial.run_race("explore", _pair(trial, app), can_publish_again, shallow=True, faults=["crash"])
     if not crashes:
         raise Inconclusive("the publish has no step at which its owner could be made to die")

@@ -43,7 +43,7 @@ def model(trial: Trial) -> None:
             super().teardown()
 
     plan = settings(
-        max_examples=trial.stories,
+        max_examples=trial.sizes.stories,
         stateful_step_count=15,
         phases=[Phase.generate, Phase.shrink],
         database=None,
