@@ -46,7 +46,8 @@ def show() -> None:
                 print(f"  {what:42}{legacy:10.3g}{reference:12.3g}")
             print()
         for name, trial in ("reference", new), ("legacy", old):
-            print(f"A republish by {name}, one order at a time:\n")
+            print(f"Two republishes by {name}, in every order:\n")
+            trial.sizes = Sizes(publishers=2)
             try:
                 print(expect_one_deploy(trial, trial.live_app(), "explore").summary, end="\n\n")
             except RaceFound as found:

@@ -88,7 +88,9 @@ class Publisher:
         release = {"app": claim.slug, "deployment_id": claim.id, "token": claim.token}
         reply = self.http.post(f"{self.config.orchestrator_url}/deploys", json=release)
         if not reply.is_success:
-            raise RuntimeError(f"the orchestrator answered {reply.status_code}: {reply.text[:500]}")
+            is_json = reply.headers.get("content-type", "").startswith("application/json")
+            reason = reply.json().get("error") if is_json else reply.reason_phrase
+            raise RuntimeError(f"the orchestrator answered {reply.status_code}: {reason}")
 
     @contextmanager
     def heartbeat(self, claim: Claim) -> Iterator[None]:

@@ -34,7 +34,10 @@ CAUGHT = {
     "R16FailsWithoutTheToken": ("running[fails]", "old owner woke and changed"),
     "R16SucceedsWithoutTheToken": ("running[succeeds]", "old owner woke and changed"),
     "R16BeatsWithoutTheToken": ("heartbeat", "goes on refreshing"),
-    "R16OverwritesAFinishedBuild": ("result[succeeds]", "the old build failed"),
+    "R16OverwritesAFinishedBuild": (
+        "frozen_owner_leaves_the_new_result[succeeds]",
+        "after the old owner woke",
+    ),
     "R17SetsTheHeartbeatLater": ("[republish]", "after the owner died"),
 }
 

@@ -1,5 +1,6 @@
 """Rules 16 and 17: owners that hang, wake and die."""
 
+import itertools
 from contextlib import closing
 from typing import Any
 
@@ -9,7 +10,7 @@ from pytest_publishrace.contract.case import PUBLISHES, check
 from pytest_publishrace.contract.checks.silence import BEATS_WATCHED, dead_build
 from pytest_publishrace.contract.database import Writes, has_open_write
 from pytest_publishrace.contract.stage import BEATING
-from pytest_publishrace.contract.target import IN_PROGRESS
+from pytest_publishrace.contract.target import IN_PROGRESS, Status
 from pytest_publishrace.contract.trial import App, Build, Trial
 from pytest_publishrace.contract.waiting import eventually, expect
 from pytest_publishrace.errors import Inconclusive
@@ -38,37 +39,41 @@ def a_woken_owner_leaves_the_new_build_running(trial: Trial, old: str) -> None:
 
 
 @check(16, new=("succeeds", "fails"))
+def a_woken_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
+    zombie = dead_build(trial)
+    build = trial.begin(zombie.app, "A publish after a long silence")
+    before = trial.end(build, NEW_ERROR if new == "fails" else None)
+    trial.wake(zombie, None if new == "fails" else OLD_ERROR)
+    _expect_result(trial.status(build.app), new, before)
+
+
+@check(16, new=("succeeds", "fails"))
 def a_frozen_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
-    """Freeze the owner at each step. Its build ends one way, its successor's the other."""
-    app = trial.new_app()
-    fake = trial.orchestrator
-    fates = [lambda: fake.fail(OLD_ERROR), fake.finish]
-    if new == "fails":
-        fates = [fake.finish, lambda: fake.fail(NEW_ERROR)]
-    before_freeze: list[int] = []
-    reclaims: list[bool] = []
+    """Freeze the owner at each step. Its successor's build ends one way, and its own the other."""
+    app, fake = trial.new_app(), trial.orchestrator
+    was_building: list[bool] = []
+    reclaims = []
 
     def time_passes() -> None:
-        before_freeze.append(len(fake.deploys))
-        fates[0]()  # ends the running build
-        fates[1]()
-        # Unlike ours, a target's own `advance` would wait for the frozen owner's row locks.
-        if not (trial.extras.advance and has_open_write(trial.stage.db)):
+        # Nobody can reclaim a locked row, and a target's own `advance` would wait for it.
+        locked = has_open_write(trial.stage.db)
+        was_building.append(not locked and trial.status(app).building)
+        if not locked:
             trial.jump(trial.threshold(2))
+        if new == "fails":
+            fake.fail(NEW_ERROR, times=1)
+        else:
+            fake.fail(OLD_ERROR)
+            fake.finish(times=1)
 
     def successor_stands(run: Any) -> None:
-        if run.fault and before_freeze[-1] == 1 and len(fake.deploys) == 2:
-            first = next(step.actor for step in run.steps if step.kind == "call")
-            reclaims.append(first == run.names[run.fault.actor])
-            status = trial.settled(app)
-            expect(
-                status.healthy
-                if new == "succeeds"
-                else status.error and OLD_ERROR not in str(status.error),
-                f"The later build {new}, but after the old owner woke the app is: {status}.",
-            )
+        if not run.fault or not was_building[-1] or not run.results[1 - run.fault.actor].won:
+            return
+        earlier = itertools.takewhile(lambda step: step.kind != "fault", run.steps)
+        if all(step.actor == run.names[run.fault.actor] for step in earlier):  # it was the owner
+            reclaims.append(run.fault)
+            _expect_result(trial.settled(app), new)
 
-    fates[0]()
     trial.run_race(
         "explore",
         _pair(trial, app),
@@ -77,8 +82,18 @@ def a_frozen_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
         faults=["freeze"],
         on_freeze=time_passes,
     )
-    if not any(reclaims):
+    if not reclaims:
         pytest.skip("a frozen owner was never reclaimed, as when the claim is a database lock")
+
+
+def _expect_result(status: Status, new: str, before: Status | None = None) -> None:
+    # After a failure the app may be live: the old owner's release may really be served.
+    error = status.error and OLD_ERROR not in str(status.error)
+    stands = status.live and not status.error if new == "succeeds" else error
+    expect(
+        stands and not status.building and (not before or before.error == status.error),
+        f"The new build {new}, but after the old owner woke the app is: {status}.",
+    )
 
 
 def reclaim_between_beats(trial: Trial, app: App) -> Build | None:
@@ -135,7 +150,7 @@ def a_crash_at_any_step_is_recovered(trial: Trial, publish: str) -> None:
             trial.jump(trial.threshold(2))
             again = trial.launch(app, f"{trial.threshold(2)} after the owner died, a publish")
             status = trial.outcome(again)
-            expect(status.healthy, f"The publish after the owner's death ended as: {status}.")
+            expect(status.live, f"The publish after the owner's death ended as: {status}.")
 
     trial.run_race("explore", _pair(trial, app), can_publish_again, shallow=True, faults=["crash"])
     if not crashes:

@@ -27,7 +27,7 @@ def dead_build(trial: Trial, publish: str = "first") -> Build:
 def a_silent_build_is_reclaimed(trial: Trial, publish: str) -> None:
     app = dead_build(trial, publish).app
     status = trial.outcome(trial.launch(app, f"After {trial.threshold(2)} of silence, a publish"))
-    expect(status.healthy, f"The reclaimed app's new build succeeded, but it is: {status}.")
+    expect(status.live, f"The reclaimed app's new build succeeded, but it is: {status}.")
 
 
 @check(6, way=WAYS)
@@ -37,7 +37,7 @@ def one_reclaimer_wins(trial: Trial, way: str) -> None:
     def exactly_one_reclaims(run: Any) -> None:
         expect_deploys(trial, run.results, 1, f"{len(run.results)} reclaimers of a dead build")
         status = trial.settled(app)
-        expect(status.healthy, f"The winner's build ended as: {status}. {told(run.results)}")
+        expect(status.live, f"The winner's build ended as: {status}. {told(run.results)}")
 
     trial.run_race(way, trial.crowd(app, way), exactly_one_reclaims)
 
