@@ -1,4 +1,4 @@
-"""Connects one test's races to pytest's options, cache and terminal."""
+"""Connects one test's races to pytest's options, cache, reports and terminal."""
 
 import hashlib
 import os
@@ -6,16 +6,27 @@ import re
 import shlex
 import sys
 import time
+from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
+from typing import Any
 
 import pytest
 
 from pytest_publishrace.errors import PublishraceError, RaceFound
+from pytest_publishrace.postgres.passwords import scrub
 from pytest_publishrace.race.host import Host
-from pytest_publishrace.race.report import Report
+from pytest_publishrace.race.report import Report, plural
 from pytest_publishrace.race.schedule import parse
 from pytest_publishrace.race.shards import Share
+from pytest_publishrace.race.table import WIDTH, printable, printable_lines, table
 
-QUIET_SECONDS = 3.0
+QUIET_SECONDS, SECONDS_BETWEEN_LINES = 3.0, 10.0
+_MARGIN, _WIDEST = 12, 150  # pytest puts "E" and the test's indentation before each line
+# What a test needs to run as it did. Other options may select tests, or hold secrets.
+_KEPT_OPTION = re.compile(
+    r"-[pco]|--(config-file|override-ini|rootdir|import-mode|asyncio-mode|ds|dc"
+    r"|publishrace-(target|publishers|postgres|bindir|datadir|image|conf))(?==|$)"
+)
 
 
 class PytestHost(Host):
@@ -23,8 +34,8 @@ class PytestHost(Host):
         self._item, self._config, self._records = item, item.config, records
         self._cache: pytest.Cache | None = getattr(item.config, "cache", None)
         self._share: Share | None = None
-        self._next_progress: float | None = None
-        self._shown = ""
+        self._progress = _Progress(item)
+        item.addfinalizer(self._progress.end)  # a search may end with no verdict
 
     def asked_for(self) -> str | None:
         schedule: str | None = self._config.getoption("publishrace_replay")
@@ -44,78 +55,139 @@ class PytestHost(Host):
         return self._share
 
     def on_progress(self, report: Report) -> None:
-        now = time.monotonic()
-        if self._next_progress is None:
-            self._next_progress = now + QUIET_SECONDS
-        elif now > self._next_progress:
-            self._next_progress = now + 0.5
-            switches = (report.switches or 0) + 1
-            self._show(f" [{report.schedules} runs, now at forced switch {switches}]")
+        self._progress.show(report)
 
     def on_pass(self, method: str, report: Report) -> None:
-        if self.last_failure() and self._cache and not self.asked_for():
+        asked_for = self.asked_for()
+        if self.last_failure() and self._cache and not asked_for:
             self._cache.set(self._key, None)
+        if method == "explore" and asked_for and not _speaks_of_replay(report):
+            report.notes.append(
+                f"the schedule {parse(asked_for)} was not replayed: "
+                "it does not fit this race's actors or faults"
+            )
         self._record(method, report)
 
     def on_failure(self, method: str, found: RaceFound) -> str:
-        if not found.schedule:
-            self._record(method, found.report, failed=True)
-            return ""
-        if self._cache and method == "explore":
-            self._cache.set(self._key, found.schedule)
-        command = self._command(found.schedule) if method == "explore" else ""
-        self._item.user_properties.append(("publishrace_schedule", found.schedule))
-        self._record(method, found.report, failed=True, schedule=found.schedule, command=command)
-        if not command:
-            return super().on_failure(method, found)
-        return f"Replay this order:\n  {command}"
+        text, timeline, _ = str(found).partition(table(found.run)) if found.schedule else ("",) * 3
+        text = printable_lines(text or str(found))
+        found.args = (text + (timeline and table(found.run, self._width())),)
+        command = ""
+        if method == "explore":
+            command = _command(self._item, found.schedule)
+            if self._cache:
+                self._cache.set(self._key, found.schedule)
+        notes = [f"Note: {printable(note)}." for note in found.report.notes]
+        self._record(
+            method,
+            found.report,
+            failed=True,
+            found=found,  # it stays in this process
+            text="\n\n".join([text.rstrip(), *notes]),
+            schedule=found.schedule,
+            command=command,
+        )
+        how = f"Replay this order:\n  {command}" if command else super().on_failure(method, found)
+        return "\n\n".join([*notes, how]).strip()
 
     @property
     def _key(self) -> str:
         race = f"{self._item.nodeid} {len(self._records)}"
         return f"publishrace/{hashlib.sha256(race.encode()).hexdigest()[:20]}"
 
-    def _command(self, schedule: str) -> str:
-        config, item = self._config, self._item
-        words = ["pytest"]
-        if any(arg in ("publishrace", "-ppublishrace") for arg in config.invocation_params.args):
-            words += ["-p", "publishrace"]
-        for option in ("target", "publishers"):
-            if value := config.getoption(f"publishrace_{option}", None):
-                words.append(f"--publishrace-{option}={value}")
-        if item.get_closest_marker("publishrace_contract"):
-            words.append(item.nodeid)  # it names no file
-        else:
-            path = os.path.relpath(item.path, config.invocation_params.dir)
-            words.append(f"{path}::{item.nodeid.partition('::')[2]}")
-        return shlex.join([*words, f"--publishrace-replay={schedule}"])
-
     def _record(self, method: str, report: Report, **more: object) -> None:
-        self._show("")
-        self._next_progress = None
+        self._progress.end()
         share, self._share = self._share, None
-        record = {"method": method, "summary": report.summary, "runs": report.schedules}
-        record |= {"complete": report.complete, "switches": report.switches, **more}
+        record: dict[str, Any] = {"method": method, "runs": report.schedules, **more}
+        record |= {"verdict": printable(report.verdict), "notes": [*map(printable, report.notes)]}
+        record |= {"complete": report.complete, "switches": report.switches}
         if share and not self.asked_for():
-            search = f"{re.sub(r'-?shard[0-9]+of[0-9]+-?', '', self._item.nodeid)}".removesuffix(
-                "[]"
-            )
+            search = re.sub(r"-?shard[0-9]+of[0-9]+-?", "", self._item.nodeid).removesuffix("[]")
             record["shard"] = [search, len(self._records), share.index, share.count, share.basis]
         self._records.append(record)
 
-    def _show(self, text: str) -> None:
-        """Write after pytest's own line, and step back so that it can be overwritten."""
-        if text == self._shown:
-            return
-        capture = self._config.pluginmanager.getplugin("capturemanager")
-        padded, self._shown = text.ljust(len(self._shown)), text
-        if capture:
-            with capture.global_and_fixture_disabled():
-                _write_in_place(padded)
-        else:
-            _write_in_place(padded)
+    def _width(self) -> int:
+        with _uncaptured(self._config):
+            columns = _terminal_columns(self._config)
+        return min(columns - _MARGIN, _WIDEST) if columns else WIDTH
 
 
-def _write_in_place(text: str) -> None:
-    if sys.stdout.isatty():
-        print(text + "\b" * len(text), end="", flush=True)
+def _speaks_of_replay(report: Report) -> bool:
+    return report.verdict.startswith("replayed") or "the schedule" in report.summary
+
+
+def _command(item: pytest.Item, schedule: str) -> str:
+    """It runs from the folder in which pytest was started."""
+    args, folder = item.config.invocation_params.args, item.config.invocation_params.dir
+    words = ["pytest"]
+    is_module = os.path.basename(sys.argv[0]) == "__main__.py"
+    # `python -m` makes the folder importable. So does a test file in it.
+    if is_module and item.path.parent != folder:
+        words[:0] = ["python", "-m"] * any(path.stem in sys.modules for path in folder.iterdir())
+    for arg, following in pairwise([*map(str, args), ""]):
+        if option := _KEPT_OPTION.match(arg):
+            words += [arg, following] if option[0] == arg else [arg]
+    if item.get_closest_marker("publishrace_contract"):
+        words.append(item.nodeid)  # it names no file
+    else:
+        inside_file = [node.name for node in item.listchain() if "::" in node.nodeid]
+        words.append("::".join([os.path.relpath(item.path, folder), *inside_file]))
+    return scrub(shlex.join([*words, f"--publishrace-replay={schedule}"]))
+
+
+class _Progress:
+    """Tells a terminal how far a long search has come."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self._item, self._config = item, item.config
+        # xdist's workers share the terminal, so none of them can keep a line to itself.
+        self._in_place = not _is_worker(item.config) and os.environ.get("TERM") != "dumb"
+        self._due: float | None = None
+        self._shown = False
+
+    def show(self, report: Report) -> None:
+        now = time.monotonic()
+        if self._due is None:
+            self._due = now + (QUIET_SECONDS if self._in_place else SECONDS_BETWEEN_LINES)
+        elif now > self._due:
+            self._due = now + (0.5 if self._in_place else SECONDS_BETWEEN_LINES)
+            text = f"publishrace: {plural(report.schedules, 'run')} so far"
+            if report.switches:
+                text += f", every order with up to {plural(report.switches, 'forced switch')}"
+            self._write(f"{text}, in {printable(self._item.name)}")
+
+    def end(self) -> None:
+        self._due = None
+        if self._shown and self._in_place:
+            self._write("")
+
+    def _write(self, text: str) -> None:
+        with _uncaptured(self._config):
+            if not (columns := _terminal_columns(self._config)):
+                return
+            self._shown = bool(text)
+            if not self._in_place:
+                text = f"\n{text}\n"
+            elif text:
+                # Make room for a line below the cursor, write there, and go back.
+                text = f"\x1bD\x1bM\x1b7\x1bE{text[: columns - 1]}\x1b[K\x1b8"
+            os.write(_terminal(self._config), (text or "\x1b[J").encode())
+
+
+def _is_worker(config: pytest.Config) -> bool:
+    return hasattr(config, "workerinput")
+
+
+def _terminal(config: pytest.Config) -> int:
+    """A worker's standard output goes nowhere."""
+    return 2 if _is_worker(config) else 1
+
+
+def _terminal_columns(config: pytest.Config) -> int:
+    descriptor = _terminal(config)
+    return (os.get_terminal_size(descriptor).columns or 80) if os.isatty(descriptor) else 0
+
+
+def _uncaptured(config: pytest.Config) -> AbstractContextManager[None]:
+    capture = config.pluginmanager.getplugin("capturemanager")
+    return capture.global_and_fixture_disabled() if capture else nullcontext()

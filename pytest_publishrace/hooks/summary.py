@@ -1,16 +1,33 @@
-"""Says at the end of the run what each race that passed has shown."""
+"""Puts what each race showed on its test's report, in the summary, and on the HTML page."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from typing import Any
 
 import pytest
 
 from pytest_publishrace.hooks.race import RACES
 
-Record = dict[str, Any]
+_HELP = "write the contract's rules, the races' verdicts and each failure to this HTML page"
+_REPORTED = pytest.StashKey[int]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("publishrace").addoption("--publishrace-html", metavar="PATH", help=_HELP)
+    parser.addini("publishrace_html", _HELP)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    path = _page_path(config)
+    if path and not hasattr(config, "workerinput") and not config.getoption("collectonly"):
+        from pytest_publishrace.page.writer import PageWriter
+
+        typed = config.getoption("publishrace_html")
+        ini_folder = config.inipath.parent if config.inipath else config.rootpath
+        folder = config.invocation_params.dir if typed else ini_folder
+        config.pluginmanager.register(PageWriter(folder, path))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -18,54 +35,30 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if call.when == "call" and RACES in item.stash:
-        vars(report)["publishrace_races"] = item.stash[RACES]
+    if RACES in item.stash or "race" in getattr(item, "fixturenames", ()):
+        from pytest_publishrace.page.records import attach
+
+        records = item.stash.get(RACES, [])
+        news, item.stash[_REPORTED] = records[item.stash.get(_REPORTED, 0) :], len(records)
+        error = call.excinfo.value if call.excinfo else None
+        attach(report, item, news, error, with_lanes=bool(_page_path(item.config)))
     return report
 
 
-def pytest_terminal_summary(terminalreporter: Any) -> None:
-    tests = {
-        report.nodeid: report.publishrace_races
-        for group in terminalreporter.stats.values()
-        for report in group
-        if hasattr(report, "publishrace_races")
-    }
-    lines = list(summary_lines(tests))
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    groups = terminalreporter.stats.values()
+    reports = [r for group in groups for r in group if getattr(r, "publishrace_races", None)]
+    if not reports:
+        return
+    from pytest_publishrace.page.verdicts import summary_lines
+
+    lines = summary_lines(reports, config.cwd_relative_nodeid, config.getoption("verbose") > 0)
     if lines:
         terminalreporter.section("publishrace")
-    for line in lines:
-        terminalreporter.write_line(line)
+    for line, is_weak in lines:
+        terminalreporter.write_line(line, yellow=is_weak)
 
 
-def summary_lines(tests: dict[str, list[Record]]) -> Iterator[str]:
-    searches: defaultdict[tuple[str, int], list[Record]] = defaultdict(list)
-    for test, records in sorted(tests.items()):
-        for record in records:
-            if "shard" in record:
-                searches[record["shard"][0], record["shard"][1]].append(record)
-        passed = [r for r in records if "shard" not in r and not r.get("failed")]
-        # A property test makes many races. The weakest verdicts are the ones to read.
-        summaries = list(dict.fromkeys(r["summary"] for r in sorted(passed, key=_is_complete)))
-        yield from (f"{test}: {summary}" for summary in summaries[:2])
-        if len(summaries) > 2:
-            yield f"{test}: ... of {len(passed)} races in all"
-    for (test, _), shards in searches.items():
-        yield f"{test}: {_added_up(shards)}"
-
-
-def _is_complete(record: Record) -> bool:
-    return bool(record["complete"])
-
-
-def _added_up(shards: list[Record]) -> str:
-    count = shards[0]["shard"][3]
-    passed = [shard for shard in shards if not shard.get("failed")]
-    runs = f"{sum(shard['runs'] for shard in shards)} runs"
-    if len({shard["shard"][2] for shard in passed}) < count:
-        return f"INCOMPLETE: only {len(passed)} of {count} shards ran and passed, in {runs}"
-    if len({shard["shard"][4] for shard in shards}) > 1:
-        return f"INCOMPLETE: the {count} shards saw the application differently, in {runs}"
-    if all(map(_is_complete, shards)):
-        return f"every order tried, in {runs} over {count} shards"
-    switches = min(shard["switches"] for shard in shards if not shard["complete"])
-    return f"every order with up to {switches} forced switches tried, in {runs} over {count} shards"
+def _page_path(config: pytest.Config) -> str:
+    typed = config.getoption("publishrace_html")
+    return str(config.getini("publishrace_html") if typed is None else typed).strip()

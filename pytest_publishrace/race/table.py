@@ -1,15 +1,24 @@
 """A run's timeline as text, with one column for each actor."""
 
+import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
+from unicodedata import east_asian_width
 
+from pytest_publishrace.postgres.passwords import scrub
+from pytest_publishrace.postgres.requests import Request
+from pytest_publishrace.race.report import plural
 from pytest_publishrace.race.timeline import Run, Step
 
-WIDTH, NARROWEST = 100, 26
-MOST_LINES = 8
+WIDTH, NARROWEST = 108, 28
+MOST_LINES, LONGEST_ROW = 8, 48
 SHORTEST_FOLD, CONTEXT, MOST_ROWS = 4, 2, 60
+_GUTTER = 5
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_NAME = r'[\w".]+(?: AS [\w"]+)?'
+_MANY_COLUMNS = re.compile(rf"\b(SELECT|RETURNING) ({_NAME})(?:, {_NAME}){{4,}}(?![\w\".(])", re.I)
 
 
 class Cell(NamedTuple):
@@ -23,16 +32,51 @@ class Cell(NamedTuple):
 
 
 def cell_of(step: Step) -> Cell:
-    default = {"commit": "(implicit commit)", "resume": "(gets the lock)"}.get(step.kind, "")
+    request = step.request
+    woken = "(stops waiting)" if request and request.error else "(gets the lock)"
+    text = step.text or {"commit": "(implicit commit)", "resume": woken}.get(step.kind, "")
     params = ", ".join(f"${number} = {value}" for number, value in enumerate(step.params, 1))
-    outcome = ", then ".join(filter(None, [step.outcome, step.then]))
-    parts = step.begin.decode(errors="replace"), step.text or default, params, outcome, step.where
-    return Cell(*map(printable, parts))
+    outcome = step.outcome
+    if request and not request.error and not step.waits_for and (row := _first_row(request)):
+        outcome += f": ({row})" if request.rows == 1 else f", the first: ({row})"
+    return Cell(
+        printable(step.begin.decode(errors="replace")),
+        printable(text),
+        _escaped(scrub(params)),  # white space in a value counts
+        printable(", then ".join(filter(None, [outcome, step.then]))),
+        "" if step.kind == "commit" else printable(step.where),
+    )
 
 
 def printable(text: str) -> str:
-    """One line, with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+    """One line, with no password in it and nothing that a terminal would obey."""
+    return _escaped(" ".join(scrub(text).split()))
+
+
+def printable_lines(text: str) -> str:
+    """The same for a message. With colours on, pytest paints its explanation of an assert."""
+    return "\n".join(map(_escaped, scrub(_COLOUR.sub("", text)).expandtabs().split("\n")))
+
+
+def _escaped(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _first_row(request: Request) -> str:
+    """What fits of the kept DataRow. Binary results say nothing without their types."""
+    raw, at, values = request.first_row, 7, list[str]()
+    if not raw or not (request.simple or request.bind.endswith(b"\0\0")):
+        return ""
+    for _ in range(int.from_bytes(raw[5:7])):
+        size = int.from_bytes(raw[at : at + 4], signed=True)
+        start, at = at + 4, at + 4 + max(size, 0)
+        value = "NULL" if size < 0 else raw[start:at].decode(errors="replace") or "''"
+        if at > len(raw) or len(", ".join([*values, value])) > LONGEST_ROW or "\0" in value:
+            return ", ".join([*values, "..."]) if values else ""
+        values.append(value)
+    return "" if values == ["''"] else ", ".join(values)  # that is how void looks
 
 
 def dull_stretches(steps: Sequence[Step]) -> list[range]:
@@ -54,48 +98,98 @@ def dull_stretches(steps: Sequence[Step]) -> list[range]:
     return stretches if len(steps) - sum(map(len, stretches)) <= MOST_ROWS else folds(False)
 
 
-def table(run: Run) -> str:
-    names = list(dict.fromkeys([*run.names, *(step.actor for step in run.steps)]))
-    width = max(WIDTH // len(names), NARROWEST) - 3
+def stretches(steps: Sequence[Step]) -> Iterator[tuple[range, str]]:
+    """All steps in order: a dull stretch with the words that stand for it, or one step with ""."""
+    folds, index = {fold.start: fold for fold in dull_stretches(steps)}, 0
+    while index < len(steps):
+        if fold := folds.get(index):
+            requests = [steps[i].request for i in fold if steps[i].kind == "sql"]
+            writes = sum(request.changed_rows for request in requests if request)
+            yield fold, f"{len(fold)} steps" + f" with {plural(writes, 'write')}" * bool(writes)
+        else:
+            yield range(index, index + 1), ""
+        index = fold.stop if fold else index + 1
 
-    def row(label: str, cells: dict[str, str]) -> str:
-        return (f"{label:>4} " + "".join(f"| {cells.get(n, ''):{width}} " for n in names)).rstrip()
 
-    rule = "-----" + ("+" + "-" * (width + 2)) * len(names)
-    lines = [row("", {name: printable(name)[:width] for name in names}), rule]
-    folds = {stretch[0]: stretch for stretch in dull_stretches(run.steps)}
-    index = 0
-    while index < len(run.steps) and len(lines) < 20 * MOST_ROWS:
-        step = run.steps[index]
-        if index in folds:
-            lines.append(row("", {step.actor: f"... {len(folds[index])} steps ..."}))
-            index = folds[index].stop
-            continue
+def lane_names(run: Run) -> list[str]:
+    return list(dict.fromkeys([*run.names, *(step.actor for step in run.steps)]))
+
+
+def table(run: Run, width: int = WIDTH) -> str:
+    names = lane_names(run)
+    grid = _Grid(len(names), width)
+    lines = [grid.rule]
+    if not grid.overlaps:
+        heads = (_padded(_cut(printable(name), grid.room), grid.room) for name in names)
+        lines.insert(0, (" " * _GUTTER + "".join(f"| {head} " for head in heads)).rstrip())
+    for span, folded in stretches(run.steps):
+        if len(lines) > 20 * MOST_ROWS:
+            lines.append(f"     ... and {len(run.steps) - span.start} more steps")
+            break
+        step, before = run.steps[span.start], run.steps[span.start - 1] if span.start else None
+        lane, name = names.index(step.actor), printable(step.actor)
         if step.forced:
-            lines.append(f"  >> forced switch to {printable(step.actor)} ".ljust(len(rule), "-"))
-        for number, line in enumerate(_lines(step, width)):
-            lines.append(row("" if number else str(index + 1), {step.actor: line}))
-        index += 1
-    if index < len(run.steps):
-        lines.append(f"     ... and {len(run.steps) - index} more steps")
-    return "\n".join([*lines, rule])
+            lines.append(_padded(f"  >> forced switch to {name} ", len(grid.rule), "-"))
+        if grid.overlaps and (not before or before.actor != step.actor):
+            lines.append(grid.row("", lane, f"[{_cut(name, grid.room - 2)}]"))
+        for number, line in enumerate([f"... {folded} ..."] if folded else _lines(step, grid.room)):
+            lines.append(grid.row("" if number or folded else str(span.stop), lane, line))
+    return "\n".join([*lines, grid.rule])
+
+
+class _Grid:
+    """A row holds one actor's text. If columns are narrow, it covers those to its right."""
+
+    def __init__(self, lanes: int, width: int) -> None:
+        self._lanes, width = lanes, width - _GUTTER
+        self._pitch = width // lanes
+        self.room = self._pitch - 3
+        self.overlaps = self.room < NARROWEST
+        if self.overlaps:
+            self._pitch = max(2, min(12, (width - 2 * NARROWEST) // (lanes - 1)))
+            self.room = max(NARROWEST, width - self._pitch * (lanes - 1) - 3)
+        marks = "+".ljust(self._pitch, "-") * (lanes - 1)
+        self.rule = "-" * _GUTTER + marks + "+" + "-" * (self.room + 2)
+
+    def row(self, label: str, lane: int, text: str) -> str:
+        bar = "|".ljust(self._pitch)
+        right = "" if self.overlaps else bar * (self._lanes - lane - 1)
+        return f"{label:>{_GUTTER - 1}} {bar * lane}| {_padded(text, self.room)} {right}".rstrip()
 
 
 def _lines(step: Step, width: int) -> list[str]:
     cell = cell_of(step)
     text = f"!! {cell.text}" if step.kind == "fault" else cell.text
-    parts = [("", cell.begin), ("", text), ("  ", cell.params)]
-    parts += [("  -> ", cell.outcome), ("  at ", cell.where)]
-    return [
-        line
-        for lead, part in parts
-        for line in textwrap.wrap(
-            part,
-            width,
-            initial_indent=lead,
-            subsequent_indent=" " * len(lead),
-            max_lines=MOST_LINES,
-            placeholder=" ...",
-            break_on_hyphens=False,
-        )
-    ]
+    if len(text) > 3 * width:
+        text = _MANY_COLUMNS.sub(r"\1 \2, ...", text)
+    where = cell.where if len(cell.where) + 5 <= width else cell.where.rpartition("/")[2]
+    parts = [("", cell.begin), ("", text), ("  ", cell.params), ("  -> ", cell.outcome)]
+    return [line for part in [*parts, ("  at ", where)] for line in _wrapped(*part, width)]
+
+
+def _wrapped(lead: str, text: str, width: int) -> list[str]:
+    """A long text loses its middle: the end of a statement says which rows, and with which lock."""
+    indent = " " * len(lead)
+    lines = textwrap.wrap(
+        text,
+        max(width * len(text) // max(_columns(text), 1), NARROWEST // 2),
+        initial_indent=lead,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+    )
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES // 2 - 1 : -MOST_LINES // 2] = [f"{indent}..."]
+    return lines
+
+
+def _cut(text: str, width: int) -> str:
+    """Names that differ often differ at the end."""
+    return text if len(text) <= width else f"{text[: width - 11]}...{text[-8:]}"
+
+
+def _padded(text: str, width: int, fill: str = " ") -> str:
+    return text + fill * (width - _columns(text))
+
+
+def _columns(text: str) -> int:
+    return len(text) if text.isascii() else sum(1 + (east_asian_width(c) in "WF") for c in text)

@@ -1,0 +1,1 @@
+"""What a whole run showed: the summary in the terminal, and the HTML page."""

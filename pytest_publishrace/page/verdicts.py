@@ -1,0 +1,109 @@
+"""Says what the races that passed have shown, in few lines and with nothing weak left out."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import pytest
+
+from pytest_publishrace.page.records import Record
+from pytest_publishrace.race.report import plural
+from pytest_publishrace.race.table import printable
+
+MOST_LISTED = 10
+_SAMPLES = "a burst only samples the orders"
+_ROUTINE_NOTES = ("with the faults", "not pruned", _SAMPLES)
+
+
+class Verdict(NamedTuple):
+    test: str
+    text: str
+    strength: str
+    """ "complete", "sampled" for a burst, or "partial" for all that must be read."""
+
+
+def races_of(report: pytest.TestReport) -> list[Record]:
+    return getattr(report, "publishrace_races", [])
+
+
+def verdicts(reports: Iterable[pytest.TestReport]) -> list[Verdict]:
+    passed: defaultdict[str, list[Record]] = defaultdict(list)
+    searches: defaultdict[tuple[str, int], list[Record]] = defaultdict(list)
+    for report in reports:
+        for record in races_of(report):
+            if "shard" in record:
+                searches[record["shard"][0], record["shard"][1]].append(record)
+            elif not record.get("failed"):
+                passed[report.nodeid].append(record)
+    for (test, _), shards in searches.items():
+        passed[test].append(_added_up(shards))
+    return [verdict for test in sorted(passed) for verdict in _of_test(test, passed[test])]
+
+
+def summary_lines(
+    reports: list[pytest.TestReport], named: Callable[..., str], verbose: bool
+) -> list[tuple[str, bool]]:
+    """Each line, and whether it tells of a partial verdict. Those come last, and all of them."""
+    found = verdicts(reports)
+    listed = [verdict for verdict in found if verdict.strength != "partial"]
+    lines = []
+    if len(listed) > MOST_LISTED and not verbose:
+        counts, listed = Counter(verdict.strength for verdict in listed), []
+        texts = {"complete": "every order tried", "sampled": f"no round failed; {_SAMPLES}"}
+        lines = [
+            (f"{plural(counts[strength], 'test')}: {text} (-v lists them)", False)
+            for strength, text in texts.items()
+            if counts[strength]
+        ]
+    for test, text, strength in [*listed, *(v for v in found if v.strength == "partial")]:
+        name = test if test.startswith("publishrace-contract::") else named(test)
+        lines.append((f"{printable(name)}: {text}", strength == "partial"))
+    return lines
+
+
+def _of_test(test: str, records: list[Record]) -> Iterator[Verdict]:
+    """A property test makes many races. They take one line for each kind of verdict."""
+    kinds: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
+    for record in records:
+        strength = _strength(record)
+        kinds[strength, _told(record) if strength == "partial" else ""].append(record)
+    for (strength, text), alike in kinds.items():
+        runs, races = sum(record["runs"] for record in alike), len(alike)
+        if races == 1:
+            text = _told(alike[0])
+        elif strength == "complete":
+            text = f"every order tried, in {runs} runs over {races} races"
+        elif strength == "sampled":
+            text = f"0 of {runs} rounds failed, over {races} bursts; {_SAMPLES}"
+        else:
+            text += f" ({races} races)"
+        yield Verdict(test, text, strength)
+
+
+def _strength(record: Record) -> str:
+    if not all(note.startswith(_ROUTINE_NOTES) for note in record["notes"]):
+        return "partial"
+    return (
+        "complete" if record["complete"] else {"burst": "sampled"}.get(record["method"], "partial")
+    )
+
+
+def _told(record: Record) -> str:
+    return "; ".join([record["verdict"], *record["notes"]])
+
+
+def _added_up(shards: list[Record]) -> Record:
+    count, runs = shards[0]["shard"][3], sum(shard["runs"] for shard in shards)
+    passed = [shard for shard in shards if not shard.get("failed")]
+    made, complete = plural(runs, "run"), False
+    if len({shard["shard"][2] for shard in passed}) < count:
+        verdict = f"INCOMPLETE: only {len(passed)} of {count} shards ran and passed, in {made}"
+    elif len({shard["shard"][4] for shard in shards}) > 1:
+        verdict = f"INCOMPLETE: the {count} shards saw the application differently, in {made}"
+    elif complete := all(shard["complete"] for shard in shards):
+        verdict = f"every order tried, in {made} over {count} shards"
+    else:
+        switches = plural(min(s["switches"] for s in shards if not s["complete"]), "forced switch")
+        verdict = f"every order with up to {switches} tried, in {made} over {count} shards"
+    notes = list(dict.fromkeys(note for shard in passed for note in shard["notes"]))
+    return {**shards[0], "runs": runs, "verdict": verdict, "notes": notes, "complete": complete}
