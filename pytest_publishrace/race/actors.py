@@ -15,6 +15,7 @@ from types import FrameType, FunctionType, MethodType
 from typing import Any
 
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.race.fairness import Fairness
 from pytest_publishrace.race.loops import Loop, frames_of
 
 Actors = Sequence[Callable[[], Any]] | Mapping[str, Callable[[], Any]]
@@ -34,6 +35,7 @@ class Actor:
         self.result: Any = None
         self.error: BaseException | None = None
         self.left_at = 0.0
+        self.fairness: Fairness | None = None
         self._awaitable: Any = None
         self._future: Future[Any] | None = None
         self._barrier: threading.Barrier | None = None
@@ -94,6 +96,8 @@ class Actor:
         try:
             if self._barrier:
                 self._barrier.wait()
+            if self.fairness:
+                sys.setprofile(self.fairness)
             self.left_at = time.perf_counter()
             result = self.work()
             if inspect.isawaitable(result):

@@ -17,6 +17,7 @@ from pytest_publishrace.race.burst import burst
 from pytest_publishrace.race.explore import Exploration
 from pytest_publishrace.race.host import Host
 from pytest_publishrace.race.loops import NOT_AWAITED, Loop, Pending
+from pytest_publishrace.race.model import LATE_REPLY
 from pytest_publishrace.race.outside import Outside
 from pytest_publishrace.race.report import Report
 from pytest_publishrace.race.schedule import FAULTS, Schedule, parse
@@ -157,7 +158,7 @@ class Race:
         def again() -> Report:
             __tracebackhide__ = True
             trials = self._trials(arena, check, on_freeze, prune=True)
-            faults = [choice.fault for choice in order.choices if choice.fault]
+            faults = [choice.fault for choice in order.choices if choice.fault in FAULTS]
             exploration = Exploration(trials, BUDGET, faults, None, self._host.on_progress)
             return trials.report if exploration.replay(order) else exploration.run()
 
@@ -210,4 +211,6 @@ def _require_count(name: str, value: int) -> None:
 
 
 def _suits(schedule: Schedule, actors: int, faults: Sequence[str]) -> bool:
-    return schedule.actors == actors and all(c.fault in ("", *faults) for c in schedule.choices)
+    return schedule.actors == actors and all(
+        c.fault in ("", LATE_REPLY, *faults) for c in schedule.choices
+    )

@@ -19,6 +19,7 @@ from pytest_publishrace.race import threads
 from pytest_publishrace.race.activity import Activity
 from pytest_publishrace.race.actors import Actor
 from pytest_publishrace.race.failures import Failure, failure_of, own_frames
+from pytest_publishrace.race.fairness import Fairness
 from pytest_publishrace.race.loops import Loop
 from pytest_publishrace.race.outside import Call, Outside
 from pytest_publishrace.race.timeline import Run
@@ -52,6 +53,7 @@ class Arena:
         self.db, self.loop = venue.db, venue.loop
         self.timeout, self.limit = timeout, timeout * BUSY_FACTOR
         self.traffic = Traffic(self.db.proxy, Monitor(venue.for_monitor), venue.activity)
+        self.fairness = Fairness()
         self.background: set[int] = set()
         self.actors_used_race_db = False
         self.may_hold_advisory_locks = False

@@ -9,7 +9,7 @@ from collections import Counter
 from pytest_publishrace.race.habits import Habits
 from pytest_publishrace.race.lanes import Lane
 from pytest_publishrace.race.schedule import MOST_LANES
-from pytest_publishrace.race.traffic import REPEATS, Ticket, Traffic
+from pytest_publishrace.race.traffic import ENDLESS, REPEATS, Ticket, Traffic
 
 
 class Attribution:
@@ -20,11 +20,11 @@ class Attribution:
         self.doubtful: list[int] = []
         """Signatures that were given to a lane without proof, since this was last cleared."""
         self._timer_born = Counter[int]()
+        self._unawaited = Counter[int]()
 
     def hand_out(self, current: Lane, caused: bool, first_look: bool) -> None:
         """`caused` means that the application has not rested since it was last answered."""
-        arrivals = self._traffic.arrivals
-        tickets = [arrivals.popleft() for _ in range(len(arrivals))]
+        tickets = self._traffic.take_arrivals()
         unproven = []
         for ticket in tickets:
             if ticket.link and not ticket.link.parked:
@@ -39,8 +39,11 @@ class Attribution:
         for ticket in unproven:
             if not caused:
                 self._timer_born[ticket.signature] += 1
-                if self._timer_born[ticket.signature] >= REPEATS:
-                    habits.learn_background({ticket.signature})
+            if not self._due(current):
+                self._unawaited[ticket.signature] += 1
+            periodic = self._timer_born[ticket.signature] >= REPEATS
+            if periodic or self._unawaited[ticket.signature] >= ENDLESS:
+                habits.learn_background({ticket.signature})
             if ticket.signature in habits.background and not (first_look and self._due(current)):
                 self.background.append(ticket)
                 continue

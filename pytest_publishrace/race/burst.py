@@ -21,7 +21,7 @@ from pytest_publishrace.race.lanes import Stuck
 from pytest_publishrace.race.report import Report, plural
 from pytest_publishrace.race.schedule import MOST_STEPS
 from pytest_publishrace.race.timeline import Run, Step
-from pytest_publishrace.race.traffic import Ticket
+from pytest_publishrace.race.traffic import ENDLESS, Ticket
 from pytest_publishrace.race.trials import NO_SQL, Check
 
 STYLES = ("together", "free", "together", "staggered")
@@ -136,7 +136,9 @@ class _Round:
                     self._rest(time.monotonic() - now)
                 elif not running:
                     return
-            if self._builds and self._since_a_return > 200 * len(traffic.actors):
+            if not running and self._since_a_return > ENDLESS:
+                return self._let_go()
+            if self._builds and self._since_a_return > ENDLESS * len(traffic.actors):
                 self._end_builds()  # the others are polling for them
             if now - returned_at > arena.limit or (
                 now - heard_at > arena.timeout and now - heard_at > arena.patience()
@@ -196,6 +198,13 @@ class _Round:
             0.002 if everyone_answered or blocked else REST_BEFORE_BUILDS_END
         ):
             self._end_builds()
+
+    def _let_go(self) -> None:
+        self._style = "free"
+        self._release()
+        self._end_builds()
+        for link in self._sent:
+            _deliver(link)
 
     def _end_builds(self) -> None:
         builds, self._builds, self._rested, self._since_a_return = self._builds, [], 0.0, 0

@@ -157,7 +157,7 @@ class Exploration:
         if complete:
             report.verdict = f"every order tried, in {runs}"
         else:
-            switches = plural(report.switches or 0, "switch")
+            switches = plural(report.switches or 0, "forced switch")
             report.verdict = f"every order with up to {switches} tried; the budget of {runs} ended"
         if self._faults:
             report.notes.append(f"with the faults {', '.join(self._faults)}")

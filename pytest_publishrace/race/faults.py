@@ -69,8 +69,7 @@ class Faults:
         while not done.done():
             if not traffic.wait(lambda: done.done() or traffic.arrivals, self._limit):
                 raise Stuck(f"on_freeze had not returned after {self._limit:g} s.")
-            for _ in range(len(traffic.arrivals)):
-                ticket = traffic.arrivals.popleft()
+            for ticket in traffic.take_arrivals():
                 traffic.let_pass(ticket)
         thread.join()
         done.result()

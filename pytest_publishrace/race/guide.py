@@ -4,7 +4,16 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pytest_publishrace.race.model import Choice, Effect, Event, Model, Pruning, Status, enabled
+from pytest_publishrace.race.model import (
+    LATE_REPLY,
+    Choice,
+    Effect,
+    Event,
+    Model,
+    Pruning,
+    Status,
+    enabled,
+)
 
 
 class Departure(NamedTuple):
@@ -61,9 +70,11 @@ class Guide:
         else:
             choice = Choice(min(lanes, key=lambda lane: lane < last.lane))
         switched = bool(self.choices) and choice.lane != last.lane
-        self.just_forced = switched and last.lane in lanes and not last.fault
+        self.just_forced = switched and last.lane in lanes and last.fault in ("", LATE_REPLY)
         self.switches += self.just_forced
         self.overlapped = self.overlapped or (switched and statuses[last.lane] is not Status.DONE)
+        if choice.fault == LATE_REPLY:
+            self._model = None  # to the database it is an order like any other
         self._event = self._model.find(self._state, choice) if self._model else None
         return choice
 

@@ -42,6 +42,7 @@ class Habits:
         self.sites: dict[Hashable, Site] = {}
         self.grace = FIRST_GRACE
         self.careful = False
+        self.stalls = False
 
     def prune_less(self, pruning: Pruning, reason: str = "") -> bool:
         if pruning.value <= self.pruning.value:
@@ -52,6 +53,11 @@ class Habits:
 
     def stop_pruning(self, reason: str) -> bool:
         return self.prune_less(Pruning.TWIN_STARTS, reason)
+
+    def learn_stalls(self) -> None:
+        self.stop_pruning("an actor waits for another outside the database")
+        self.lessons += not self.stalls
+        self.stalls = True
 
     def learn_background(self, signatures: set[int]) -> bool:
         if signatures <= self.background:
@@ -81,12 +87,16 @@ class Habits:
         if not site.slow:
             site.patience = 0.0
 
-    def woke_alone(self, site: Site, seconds: float, was_passed_over: bool) -> None:
+    def woke_alone(self, site: Site, seconds: float, since_a_step: float | None) -> None:
+        """`since_a_step` is None if the others had not yet been let go."""
         if site.needs_others or site.lags:
             return
-        if was_passed_over:
+        if since_a_step is not None:
             self.lessons += 1
-            site.lags = site.slow and seconds < site.outwaited
+            site.lags = site.slow and since_a_step < site.outwaited / 2
+            if site.lags:
+                site.patience = 4 * since_a_step + self.grace
+                return
         site.slow = True
         site.patience = max(site.patience, 4 * seconds + self.grace)
 

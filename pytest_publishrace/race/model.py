@@ -35,6 +35,10 @@ class Pruning(Enum):
     NONE = auto()
 
 
+LATE_REPLY = "late_reply"
+"""Stands where a fault would: the statement runs, and delivering its reply is a step of its own."""
+
+
 class Choice(NamedTuple):
     lane: int
     fault: str = ""
@@ -109,6 +113,9 @@ class Model:
 
     def enabled(self, state: State) -> list[int]:
         return enabled([event.status for event in state], self.twins)
+
+    def has_twin(self, lane: int) -> bool:
+        return self.twins.count(self.twins[lane]) > 1
 
     def canonical(self, state: State) -> State:
         return tuple(sorted(state, key=id)) if self.pruning is Pruning.FULL else state

@@ -2,7 +2,7 @@
 
 Its parts are the format's version, the number of actors, the order, and a digest of the
 statements. In the order a lower-case letter is a lane and a number counts its steps; a capital
-in front is a fault. Further parts name requests that were not scheduled.
+in front is a fault or a delayed reply. Further parts name requests that were not scheduled.
 """
 
 import re
@@ -13,13 +13,14 @@ from itertools import groupby
 from string import ascii_lowercase
 
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.race.model import Choice
+from pytest_publishrace.race.model import LATE_REPLY, Choice
 
 FAULTS = {"crash": "C", "freeze": "F", "lost_commit": "L", "lost_reply": "R"}
 MOST_LANES = len(ascii_lowercase)
 MOST_STEPS = 10_000
-_FAULT_OF = {letter: name for name, letter in FAULTS.items()}
-_TURN = r"([CFLR]?)([a-z])([1-9][0-9]{0,4})?"
+_LETTERS = {**FAULTS, LATE_REPLY: "D"}
+_FAULT_OF = {letter: name for name, letter in _LETTERS.items()}
+_TURN = r"([CDFLR]?)([a-z])([1-9][0-9]{0,4})?"
 _FORMAT = re.compile(r"v1\.([2-8])\.([a-zA-Z0-9]+)\.([0-9a-f]{4})((?:\.[bh][0-9a-f]{1,8})*)")
 
 
@@ -34,7 +35,7 @@ class Schedule:
     def __str__(self) -> str:
         turns = ((choice, len(list(same))) for choice, same in groupby(self.choices))
         order = "".join(
-            f"{FAULTS.get(fault, '')}{ascii_lowercase[lane]}{count if count > 1 else ''}"
+            f"{_LETTERS.get(fault, '')}{ascii_lowercase[lane]}{count if count > 1 else ''}"
             for (lane, fault), count in turns
         )
         unscheduled = [f"b{signature:x}" for signature in sorted(self.background)]

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_publishrace.postgres.locks import Footprint
-from pytest_publishrace.race.model import Choice, Event, Model, State, Status
+from pytest_publishrace.race.model import LATE_REPLY, Choice, Event, Model, State, Status
 from pytest_publishrace.race.shards import Share
 
 Plan = list[Choice]
@@ -50,8 +50,7 @@ class Search:
 
     def plans(self) -> Iterator[Plan]:
         yield from self.serial_plans()
-        if not self.model.exhaustive:
-            yield from self._sweep()
+        yield from self._sweep()
         if self._share:
             self._share.fix_cut(self.model)
         yield from self._walk(most_switches=None)
@@ -61,16 +60,23 @@ class Search:
 
         Postgres cannot see what actors share in memory. These runs can, and they test the model.
         """
-        model = self.model
+        model, before_steps, after_starts, before_replies = self.model, [], [], []
         for lane in model.enabled(model.start):
-            place, holds = _Place(model.start), []
+            place = _Place(model.start)
             while event := model.find(place.state, Choice(lane)):
-                place = self._moved(place, Choice(lane), event)
+                before, place = place, self._moved(place, Choice(lane), event)
+                others = [other for other in model.enabled(place.state) if other != lane]
+                switch = Choice(min(others, key=lambda other: other < lane))
+                shared = model.matters_to_others(lane, event.footprint)
+                if shared and LATE_REPLY in event.effect.faults:
+                    before_replies.append(before.plan(Choice(lane, LATE_REPLY), switch))
                 if event.status is not Status.READY:
                     break
-                others = [other for other in model.enabled(place.state) if other != lane]
-                holds.append(place.plan(Choice(min(others, key=lambda other: other < lane))))
-            yield from holds[1:] + holds[:1]  # least likely to matter: before its first step
+                if before.parent is None and not (model.exhaustive and model.has_twin(lane)):
+                    after_starts.append(place.plan(switch))
+                elif not model.exhaustive:  # otherwise the walk runs this order
+                    before_steps.append(place.plan(switch))
+        yield from before_steps + after_starts + before_replies
 
     def _walk(self, most_switches: int | None) -> Iterator[Plan]:
         while True:
@@ -138,6 +144,8 @@ class Search:
         )
 
     def _is_private(self, place: _Place, lane: int, event: Event) -> bool:
+        if self.model.exhaustive and place.state[lane].status is Status.NEW:
+            return not self.model.has_twin(lane)
         if self._all_public(place) or self.model.matters_to_others(lane, event.footprint):
             return False
         self._private.add((lane, event.footprint))

@@ -25,9 +25,14 @@ class Settling:
         self._limit, self._refuse = limit, refuse
         self.attribution = Attribution(traffic, habits, lanes)
         self._ours = traffic.our_threads() | {lane.actor.thread_id for lane in lanes}
-        self._times_at_start = self._times = traffic.activity.thread_times(self._ours)
+        self._stepped_at = 0.0
+        self.attribution.background += traffic.take_arrivals()
+        self._note_times()
+        self._times_at_start = self._times
 
     def settle(self, current: Lane, caused: bool = True) -> None:
+        if caused:
+            self._stepped_at = time.monotonic()
         if caused and self._takes_its_own_next(current):
             return
         traffic, first_look, flushed = self._traffic, caused, False
@@ -44,7 +49,7 @@ class Settling:
             if dead := [lane for lane in self._lanes if lane.crashed and lane.ticket]:
                 self._refuse(dead[0])
                 continue
-            self._times = traffic.activity.thread_times(self._ours)
+            self._note_times()
             left = max(lag_until, *(self._review(lane, caused) for lane in self._lanes)) - looked_at
             stalled = any(lane.status is Status.STALLED for lane in self._lanes)
             frozen = any(lane.frozen for lane in self._lanes)
@@ -76,10 +81,16 @@ class Settling:
     def new_threads(self) -> list[int]:
         return [thread for thread in self._times if thread not in self._times_at_start]
 
+    def _note_times(self) -> None:
+        self._times = self._traffic.activity.thread_times(self._ours)
+        self._nothing_on_its_way = not self._traffic.poll(0) and not self._traffic.arrivals
+
     def _takes_its_own_next(self, lane: Lane) -> bool:
         """The usual case needs no look at any thread: nobody else has run."""
         traffic, actor = self._traffic, lane.actor
         if traffic.activity.peers or self._habits.careful or lane.crashed or not lane.is_main:
+            return False
+        if not self._nothing_on_its_way or self._habits.background:
             return False
         if not lane.is_idle or any(other.status is Status.STALLED for other in self._lanes):
             return False
@@ -122,13 +133,15 @@ class Settling:
         if lane.owes_an_answer:
             sleep = min(activity.sleeps_for(lane.actor.thread_id), LONGEST_FIRST_SLEEP)
             return self._habits.grace + sleep
-        alarms = activity.next_alarms(self.threads_that_ran()) if lane.last_signature else 0.0
+        has_worked = lane.is_main or lane.last_signature
+        alarms = activity.next_alarms(self.threads_that_ran()) if has_worked else 0.0
         return alarms and alarms + self._habits.grace
 
     def _note_waking(self, silence: Silence, now: float, caused: bool) -> None:
         passed_over = silence.passed_over_at
         if not caused:
-            self._habits.woke_alone(silence.site, now - silence.since, passed_over is not None)
+            since_a_step = now - self._stepped_at if passed_over else None
+            self._habits.woke_alone(silence.site, now - silence.since, since_a_step)
         elif passed_over and silence.owes_an_answer:
             self._habits.woke_in_a_step(silence.site, now - silence.since, now - passed_over)
 

@@ -12,7 +12,7 @@ from pytest_publishrace.race.faults import DESCRIPTIONS, Faults
 from pytest_publishrace.race.guide import Guide
 from pytest_publishrace.race.habits import Habits
 from pytest_publishrace.race.lanes import Lane, Stuck
-from pytest_publishrace.race.model import Choice, Effect, Status
+from pytest_publishrace.race.model import LATE_REPLY, Choice, Effect, Status
 from pytest_publishrace.race.polling import Polling
 from pytest_publishrace.race.schedule import MOST_STEPS
 from pytest_publishrace.race.settling import Settling
@@ -39,6 +39,9 @@ class Stage:
         self._polling = Polling(habits, self.lanes, arena.limit)
         self.settling = Settling(traffic, habits, self.lanes, arena.limit, self._faults.refuse)
         self._forced = False
+        self._fairness = arena.fairness
+        for actor in traffic.actors:
+            actor.fairness = arena.fairness if habits.stalls else None
 
     def play(self, guide: Guide) -> None:
         statuses = [lane.status for lane in self.lanes]
@@ -61,6 +64,8 @@ class Stage:
         lane, doubtful = self.lanes[choice.lane], self.settling.attribution.doubtful
         lane.frozen, lane.silence = False, None
         doubtful.clear()
+        stalled = (other for other in self.lanes if other.status is Status.STALLED)
+        self._fairness.waiters = [other.actor.thread_id for other in stalled]
         uses_before = self._arena.db.direct_uses
         with self.waits.waking_in_order():
             effect = self._perform(lane, choice.fault, expected)
@@ -124,7 +129,9 @@ class Stage:
             signature, values, step = _COMMIT, 0, self._add(lane, "commit")
             progress = self._statements.commit(lane, link)
         else:
+            waited = lane.last_step is not None and lane.last_step.waits_for
             signature, values, step = _RESUME, 0, self._add(lane, "resume")
+            step.note = "" if waited else "(gets the reply)"
         request = step.request = lane.request
         assert request
         lane.last_signature, answer = signature, (*request.tags, request.error and request.error[0])
@@ -133,7 +140,9 @@ class Stage:
         else:
             seen = (signature, values, answer, request.first_row)
             self._polling.note(lane, signature, object() if request.changed_rows else seen)
-        if not lane.blockers and not link.uncommitted:
+        if fault == LATE_REPLY and not lane.blockers and not link.uncommitted:
+            step.then = "the reply is on its way"
+        elif not lane.blockers and not link.uncommitted:
             lane.link = None
             self._traffic.flush_notifications()
             if fault == "lost_commit" and progress.committed:
@@ -143,7 +152,9 @@ class Stage:
                 link.deliver()
                 link.pump()
             self.settling.settle(lane)
-        faults = () if signature == _RESUME else _ANY_STEP + ("lost_commit",) * progress.committed
+        faults: tuple[str, ...] = () if signature == _RESUME else _ANY_STEP
+        faults += ("lost_commit",) * progress.committed
+        faults += (LATE_REPLY,) * bool(faults and (progress.committed or request.rows))
         return Effect(
             signature, Status.READY, progress.footprint, (), answer, values, progress.locks, faults
         )
@@ -190,7 +201,7 @@ class Stage:
     def _note_hidden_ties(self, lane: Lane, statuses: list[Status], used_race_db: bool) -> None:
         """Locks say nothing about these ways for actors to affect each other."""
         if Status.STALLED in statuses:
-            self._habits.stop_pruning("an actor waits for another outside the database")
+            self._habits.learn_stalls()
             if lane.last_step and statuses[lane.index] is Status.STALLED:
                 lane.last_step.then = "waits outside the database"
         if used_race_db and not lane.frozen:

@@ -25,7 +25,9 @@ from pytest_publishrace.race.outside import Call, Dropped
 SILENCE = 0.02
 """Seconds without traffic that count as idle, where threads cannot be watched."""
 REPEATS = 3
-"""Work that nobody asked for and that comes this often is periodic."""
+"""Work that a timer brings this often is periodic."""
+ENDLESS = 200
+"""So is work that no actor waits for and that comes this often without a pause."""
 
 
 @dataclass(slots=True, eq=False)
@@ -139,6 +141,9 @@ class Traffic:
             link.deliver()
             link.pump()
 
+    def take_arrivals(self) -> list[Ticket]:
+        return [self.arrivals.popleft() for _ in range(len(self.arrivals))]
+
     def drop_calls(self) -> None:
         while self._calls:
             call = self._calls.pop()
@@ -206,12 +211,12 @@ class Traffic:
         deadline, rounds, late = time.monotonic() + seconds, Counter[int](), False
         rested_at, passed = 0.0, set[int]()
         while (left := deadline - time.monotonic()) > 0 and self.until_idle(left):
-            tickets = [self.arrivals.popleft() for _ in range(len(self.arrivals))]
+            tickets = self.take_arrivals()
             signatures = {ticket.signature for ticket in tickets}
             if news := signatures - periodic:
                 late, rested_at = late or bool(rested_at), 0.0
                 rounds.update(news)
-                periodic |= {s for s in news if rounds[s] >= (REPEATS if late else 1000)}
+                periodic |= {s for s in news if rounds[s] >= (REPEATS if late else ENDLESS)}
             elif signatures <= passed or rested_at:
                 rested_at = rested_at or time.monotonic() + linger()
                 if time.monotonic() >= rested_at:
