@@ -21,9 +21,12 @@ FOREIGN_KEY = "ALTER TABLE payments ADD FOREIGN KEY (account) REFERENCES account
 TABLES = "".join(f"CREATE TABLE other_{n} (id serial PRIMARY KEY, note text);" for n in range(198))
 ROWS_BESIDE = "INSERT INTO other_0 (note) SELECT generate_series(1, {});"
 ROWS_WITHIN = "INSERT INTO accounts (balance) SELECT generate_series(1, {});"
+ROWS_IN_EACH = "".join(ROWS_BESIDE.replace("_0", f"_{n}").format(505) for n in range(198))
 SCHEMAS = {
     "2 tables, 2 rows": SMALL,
     "the same with a foreign key": SMALL + FOREIGN_KEY,
+    "2 tables, 200 rows, whose order is kept": SMALL + ROWS_WITHIN.format(198),
+    "200 tables, 100,000 rows spread over all": SMALL + TABLES + ROWS_IN_EACH,
     "200 tables, 100,000 rows in another": SMALL + TABLES + ROWS_BESIDE.format(100_000),
     "200 tables, 100,000 rows in the raced one": SMALL + TABLES + ROWS_WITHIN.format(100_000),
     "200 tables, 1,000,000 rows in the raced one": SMALL + TABLES + ROWS_WITHIN.format(1_000_000),

@@ -80,15 +80,15 @@ def advance(conn: Connection, delta: timedelta) -> None:
     if delta < timedelta(0):
         raise PublishraceError(f"advance() cannot turn time back, and was given minus {-delta}.")
     purpose = f"make the stored timestamps {delta} older"
-    with quiet.explaining(conn, purpose), quiet.transaction(conn):
+    settings = quiet.set_all(quiet.working_settings(conn), local=True)
+    with quiet.explaining(conn, purpose), quiet.transaction(conn, settings):
         tables = _tables_with_times(conn, delta) if delta else []
         if not tables:
             return
-        replica = quiet.is_superuser(conn)
-        run(conn, *([quiet.AS_REPLICA] if replica else []), "SAVEPOINT s")
+        run(conn, "SAVEPOINT s")
         try:
             # Only a replica can change a key without the change cascading.
-            free_keys = [] if replica else [table for table in tables if table.keyed]
+            free_keys = [t for t in tables if t.keyed and not quiet.is_superuser(conn)]
             _write(conn, tables, free_keys, [table.update() for table in tables])
         except psycopg.IntegrityError:
             run(conn, "ROLLBACK TO s")

@@ -1,6 +1,6 @@
 """Rewriting a user's rows without setting off their triggers, rules and foreign keys."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -16,11 +16,9 @@ Rows = list[tuple[Any, ...]]
 HELPER = "_publishrace"
 """The schema of our helper objects, and the start of their names."""
 LOCK_TIMEOUT = "3s"
-AS_REPLICA = "SET LOCAL session_replication_role = replica"
 
 # With these, a value's text reads back as the same value, whatever the session prefers.
 TEXT_FORMAT = {
-    "search_path": "pg_catalog, pg_temp",
     "DateStyle": "ISO, YMD",
     "IntervalStyle": "postgres",
     "TimeZone": "UTC",
@@ -29,6 +27,8 @@ TEXT_FORMAT = {
     "lc_monetary": "C",
 }
 _WORKING = {
+    "default_transaction_isolation": "read committed",
+    "default_transaction_read_only": "off",
     "xmloption": "content",
     "row_security": "off",
     "statement_timeout": "0",
@@ -64,9 +64,22 @@ def user_schema(name: str) -> str:
     return f"{name} NOT IN ('information_schema', '{HELPER}') AND left({name}, 3) <> 'pg_'"
 
 
-def settings(*, local: bool) -> str:
-    wanted = {**TEXT_FORMAT, **_WORKING, "lock_timeout": LOCK_TIMEOUT}
-    calls = (f"pg_catalog.set_config('{name}', '{to}', {local})" for name, to in wanted.items())
+# The user's functions in checks, indexes and generated columns often call others by a bare name.
+_EVERY_SCHEMA = f"""concat_ws(', ', 'pg_catalog', nullif(current_setting('search_path'), ''),
+    (SELECT string_agg(quote_ident(nspname), ', ') FROM pg_namespace
+     WHERE {user_schema("nspname")}))"""
+
+
+def working_settings(conn: Connection) -> dict[str, str]:
+    """A superuser works as a replica, for which triggers, rules and foreign keys stay silent."""
+    replica = {"session_replication_role": "replica"} if is_superuser(conn) else {}
+    ours = {**TEXT_FORMAT, **_WORKING, **replica, "lock_timeout": LOCK_TIMEOUT}
+    return {name: literal(to) for name, to in ours.items()} | {"search_path": _EVERY_SCHEMA}
+
+
+def set_all(settings: Mapping[str, str], *, local: bool) -> str:
+    """The values are SQL."""
+    calls = (f"pg_catalog.set_config('{name}', {to}, {local})" for name, to in settings.items())
     return f"SELECT pg_catalog.concat({', '.join(calls)})"
 
 
@@ -123,10 +136,10 @@ def explaining(conn: Connection, purpose: str) -> Iterator[None]:
 
 
 @contextmanager
-def transaction(conn: Connection) -> Iterator[None]:
-    """A transaction with our settings, in which every row can be seen."""
+def transaction(conn: Connection, *first: str) -> Iterator[None]:
+    """A transaction in which every row can be seen."""
     try:
-        run(conn, "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", settings(local=True))
+        run(conn, "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", *first)
         secured = [] if is_superuser(conn) else run(conn, _ROWS_HIDDEN_FROM_OWNER)
         run(conn, *(f"ALTER TABLE {name} NO FORCE ROW LEVEL SECURITY" for (name,) in secured))
         yield
@@ -142,7 +155,7 @@ def muting(
 ) -> tuple[list[str], list[str]]:
     """The DDL to run before and after writing to the tables with these oids.
 
-    A superuser must also write AS_REPLICA, which leaves little to switch off. With `constraints`,
+    The working settings leave a superuser little to switch off. With `constraints`,
     rows may pass through states that a foreign key forbids, and may break a NOT VALID rule.
     """
     oids, replica = oid_array(tables), is_superuser(conn)

@@ -47,7 +47,8 @@ def outcome_of(
         facts[f"{label} returned ", *describe(result, Place(label, (), in_table=False))] += 1
     facts.update((f"{service} got a call: {action}",) for service, action in calls)
 
-    new_ids, new_keys, old_values, sources = set(), set(), set(), {}
+    new_ids, new_keys, old_values = set(), set(), set()
+    sources: dict[Column, Column] = {}
     for table, change in changes.items():
         facts.update(_row_facts(table, change))
         old = defaultdict(set)

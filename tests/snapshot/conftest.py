@@ -32,7 +32,7 @@ def connect(_publishrace_address, admin, role):
             ALTER SCHEMA public OWNER TO {user}""")
     with ExitStack() as stack:
         yield lambda **more: stack.enter_context(
-            closing(psycopg.connect(**keywords, autocommit=True, **more))
+            closing(psycopg.connect(**keywords | more, autocommit=True))
         )
     if role == "owner":
         admin.execute(f"REASSIGN OWNED BY {user} TO current_user; DROP OWNED BY {user}")

@@ -58,6 +58,7 @@ def test_what_the_actors_create_is_dropped(app, admin, take, strategy):
         snapshot.changes()
         snapshot.restore()
         assert dump(admin, ordered=False) == before, ddl
+    app.execute("DISCARD TEMP")
 
 
 def test_other_ddl_is_an_error_each_time(app, take, strategy):
@@ -99,6 +100,17 @@ def test_losing_track_of_a_large_table_is_an_error(app, take, steps, message):
     for _ in range(2):
         with pytest.raises(errors.PublishraceError, match=f"public.t w.* {message}"):
             snapshot.restore()
+
+
+@as_superuser
+def test_running_out_of_column_numbers_is_not_blamed_on_the_app(app, take):
+    app.execute(f"CREATE TABLE t ({', '.join(f'c{n} int' for n in range(1499))})")
+    snapshot = take()
+    app.execute("ALTER TABLE t ADD late int")
+    snapshot.restore()
+    app.execute("ALTER TABLE t ADD late int")
+    with pytest.raises(errors.PublishraceError, match="limit of 1600"):
+        snapshot.restore()
 
 
 @as_superuser

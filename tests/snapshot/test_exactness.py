@@ -73,6 +73,17 @@ CASES = {
         """SET DateStyle = 'SQL, DMY'; SET IntervalStyle = sql_standard;
         SET extra_float_digits = -3; UPDATE typed SET d = 2; RESET ALL""",
     ),
+    "functions that rely on the search path": (
+        """CREATE FUNCTION fold(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower($1)';
+        CREATE FUNCTION slug(text) RETURNS text IMMUTABLE LANGUAGE plpgsql
+        AS 'BEGIN RETURN fold($1); END';
+        CREATE TABLE line (name text CHECK (slug(name) <> '')); INSERT INTO line VALUES ('A')""",
+        "UPDATE line SET name = 'B'",
+    ),
+    "a table with the name of our alias": (
+        "CREATE TABLE size (large int, t int); INSERT INTO size VALUES (1, 2)",
+        "DELETE FROM size",
+    ),
     "no columns": (
         "CREATE TABLE bare (); INSERT INTO bare DEFAULT VALUES",
         "DELETE FROM bare",

@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.postgres.snapshot import Snapshot, session
+from pytest_publishrace.postgres.snapshot import Snapshot
 from tests.snapshot.dump import as_superuser, dump
 
 QUEUE = """
@@ -99,19 +99,18 @@ def test_no_serialization_failure_or_lock_wait_is_added(app, connect, take, stra
     assert [conn.execute("COMMIT").statusmessage for conn in (app, other)] == ["COMMIT"] * 2
 
 
-def test_the_callers_connection_is_left_as_it_was(app, admin, strategy):
-    app.execute(f"{QUEUE.format(3)}; SET TimeZone = 'Asia/Tokyo'")
+def test_the_connection_is_given_back_as_it_was(app, connect, strategy):
+    app.execute(QUEUE.format(3))
+    conn = connect(options="-c TimeZone=Asia/Tokyo -c default_transaction_read_only=on")
     settings = "SELECT name, setting FROM pg_settings WHERE name !~ '^plpgsql'"
-    before, snapshot = app.execute(settings).fetchall(), Snapshot(app)
-    for number in range(2 * session._SWITCHES_BEFORE_CONNECTING):
+    before, snapshot = conn.execute(settings).fetchall(), Snapshot(conn)
+    for _ in range(3):
         assert column(app, "DELETE FROM jobs WHERE id = 1 RETURNING id") == [1]
-        if number == 2:
-            app.execute("DEALLOCATE ALL")
         snapshot.restore()
-        assert app.execute(settings, prepare=False).fetchall() == before
     snapshot.close()
     snapshot.close()
-    assert not column(app, "SELECT name FROM pg_prepared_statements WHERE from_sql")
+    assert conn.execute(settings).fetchall() == before
+    assert not column(conn, "SELECT name FROM pg_prepared_statements")
     with pytest.raises(PublishraceError, match="closed"):
         snapshot.restore()
 

@@ -27,7 +27,7 @@ def capture(conn: Connection, log: str) -> list[Part]:
             positions.append((relation, rows[0][0], rows[0][1]))
         elif relation.kind == "m":
             parts.append(MaterializedView(relation, rows))
-        elif len(rows) > SMALL_TABLE_ROWS or (rows and rows[0][0] is None):
+        elif rows and rows[0][0] is None:
             parts.append(LoggedTable(relation, log))
         else:
             parts.append(CopiedTable(relation, rows))
@@ -45,10 +45,10 @@ def _read(relation: Relation) -> str:
     rows = f"SELECT {', '.join(['xmin', *relation.columns])} FROM ONLY {relation.name}"
     if relation.kind == "m":
         return rows
-    # A table with too many bytes gives one row of NULLs.
+    # A large table gives one row of NULLs.
     nulls = ", ".join(["NULL"] * (len(relation.columns) + 1))
-    heavy = f"(SELECT pg_table_size({relation.oid}) > {SMALL_TABLE_BYTES})"
-    return (
-        f"SELECT {nulls} WHERE {heavy} UNION ALL"
-        f" ({rows} WHERE NOT {heavy} LIMIT {SMALL_TABLE_ROWS + 1})"
-    )
+    return f"""
+        WITH size AS (
+            SELECT EXISTS (SELECT ctid FROM ONLY {relation.name} OFFSET {SMALL_TABLE_ROWS})
+                   OR pg_table_size({relation.oid}) > {SMALL_TABLE_BYTES} large)
+        SELECT {nulls} WHERE (TABLE size) UNION ALL {rows} WHERE NOT (TABLE size)"""

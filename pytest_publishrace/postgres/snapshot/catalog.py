@@ -22,6 +22,7 @@ class _Kind(NamedTuple):
     """A format() string of (object type, identity, home as a table, name)."""
 
 
+_LAST_COLUMN = 1500
 _HOMES = ("schema", "relation", "type")
 _DROP = "DROP %1$s IF EXISTS %2$s CASCADE"
 _ALTER = "ALTER TABLE %3$s "
@@ -129,6 +130,11 @@ def _drop(conn: Connection, created: dict[_Object, tuple[int, ...]]) -> None:
     # What belongs to a new object or column goes with it.
     homes = {address[1] for o, address in created.items() if o.kind.label in _HOMES}
     columns = {address for o, address in created.items() if o.kind.label == "column"}
+    if any(number > _LAST_COLUMN for _, _, number in columns):
+        raise PublishraceError(
+            "Could not restore the database: the actors add a column in each run, and Postgres "
+            "counts dropped columns towards a table's limit of 1600. Let them create the table too."
+        )
     for kind in _KINDS:
         objects = {
             o: address

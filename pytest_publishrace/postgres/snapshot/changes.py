@@ -4,8 +4,9 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from pytest_publishrace.postgres.quiet import Rows
+from pytest_publishrace.postgres.quiet import Connection, run_all
 from pytest_publishrace.postgres.snapshot.parts import CopiedTable
 from pytest_publishrace.postgres.snapshot.session import Session
 from pytest_publishrace.postgres.snapshot.undo_log import LoggedTable
@@ -30,7 +31,9 @@ class TableChanges:
 Changes = Mapping[str, TableChanges]
 """By table name. Partitions count as their root. A new table is listed even if it is empty."""
 
-_NAME = r"regexp_replace(coalesce(pg_partition_root({0}), {0}::regclass)::text, '^public\.', '')"
+_NAME = r"""regexp_replace(
+    (pg_identify_object(1259, coalesce(pg_partition_root({0})::oid, {0}), 0)).identity,
+    '^public\.', '')"""
 _DESCRIBE = f"""
     SELECT {_NAME.format("root")}, json_build_array(
         ARRAY(SELECT attname FROM pg_constraint JOIN pg_attribute ON attrelid = root
@@ -50,30 +53,27 @@ _DESCRIBE = f"""
 
 
 def read_changes(
-    session: Session, tables: Sequence[CopiedTable | LoggedTable], created: Sequence[CopiedTable]
+    conn: Connection,
+    session: Session,
+    tables: Sequence[CopiedTable | LoggedTable],
+    created: Sequence[CopiedTable],
 ) -> Changes:
-    statements = []
-    for table in *tables, *created:
-        relation = table.relation
-        statements.append(_DESCRIBE.replace("OID", f"{relation.oid}::oid"))
-        if isinstance(table, LoggedTable):
-            statements += [table.select_removed(), table.select_added()]
-        else:
-            statements.append(f"SELECT {', '.join(relation.columns)} FROM ONLY {relation.name}")
-    answers = iter(session.execute(statements))
-
     changes: dict[str, TableChanges] = {}
     for table in *tables, *created:
-        [(name, description)] = next(answers)
-        before: Rows
+        relation = table.relation
+        # A new table has another oid in each run, so its statements are not worth keeping.
+        execute = partial(run_all, conn) if table in created else session.execute
         if isinstance(table, LoggedTable):
-            before = [table.parse(row) for (row,) in next(answers)]
+            removed, now = execute([table.select_removed(), table.select_added()])
+            before = [table.parse(row) for (row,) in removed]
         else:
             before = table.rows
-        old, new = Counter(before), Counter(next(answers))
+            [now] = execute([f"SELECT {', '.join(relation.columns)} FROM ONLY {relation.name}"])
+        old, new = Counter(before), Counter(now)
         if old != new or table in created:
-            columns = list(filter(None, table.relation.fields))
-            entry = changes.setdefault(name, TableChanges([], [], *json.loads(description)))
-            entry.removed.extend(dict(zip(columns, r, strict=True)) for r in (old - new).elements())
-            entry.added.extend(dict(zip(columns, r, strict=True)) for r in (new - old).elements())
+            [[(name, keys)]] = execute([_DESCRIBE.replace("OID", f"{relation.oid}::oid")])
+            entry = changes.setdefault(name, TableChanges([], [], *json.loads(keys)))
+            columns = list(filter(None, relation.fields))
+            for rows, found in (entry.removed, old - new), (entry.added, new - old):
+                rows.extend(dict(zip(columns, row, strict=True)) for row in found.elements())
     return changes

@@ -40,7 +40,8 @@ class CopiedTable(Part):
         self.worn = False
         """It should start again from an empty file."""
         self._restores = 0
-        self._pages = max(relation.pages, 1)
+        # Growth changes plans, but the planner takes an unanalyzed table for ten pages at least.
+        self._page_limit = max(relation.pages + 1, 2 if relation.analyzed else 10)
 
     def statements(self) -> list[str]:
         name = self.relation.name
@@ -56,7 +57,7 @@ class CopiedTable(Part):
             source = f"SELECT FROM generate_series(1, {len(self.rows)})"
         insert = f"""
             WITH back AS (INSERT INTO {name} {source} RETURNING ctid)
-            SELECT array_agg(ctid) = array_agg(ctid ORDER BY ctid), max(ctid) FROM back"""
+            SELECT array_agg(ctid) = ARRAY(SELECT ctid FROM back ORDER BY 1), max(ctid) FROM back"""
         return [delete, insert]
 
     def restored(self, answers: Sequence[Rows]) -> None:
@@ -68,7 +69,7 @@ class CopiedTable(Part):
         self._restores += 1
         self.worn = (
             in_order != "t"
-            or pages > self._pages + 1
+            or pages > self._page_limit
             or (crowded and self._restores >= _RESTORES_BETWEEN_TRUNCATES)
         )
 

@@ -23,6 +23,7 @@ class Relation(NamedTuple):
     is_child: bool
     statistics: str
     """What the planner knows of its size, as assignments to pg_class."""
+    analyzed: bool
     cache: int | None
 
     def put_statistics_back(self) -> str:
@@ -32,7 +33,7 @@ class Relation(NamedTuple):
 
 # An extension's own tables are left out if we may not write to them: then neither may the app.
 _RELATIONS = f"""
-    SELECT json_build_array(c.oid, c.oid::regclass, relkind,
+    SELECT json_build_array(c.oid, format('%s.%I', relnamespace::regnamespace, relname), relkind,
         ARRAY(SELECT ARRAY[quote_ident(attname), CASE attgenerated WHEN '' THEN attname::text END]
               FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
               ORDER BY attnum),
@@ -40,7 +41,7 @@ _RELATIONS = f"""
             OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND NOT convalidated),
         EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
         format('relpages = %s, reltuples = %s, relallvisible = %s',
-               relpages, reltuples, relallvisible),
+               relpages, reltuples, relallvisible), reltuples >= 0,
         (SELECT seqcache FROM pg_sequence WHERE seqrelid = c.oid))
     FROM pg_class c
     WHERE c.oid >= 16384 AND relkind IN ('r', 'm', 'S') AND relispopulated

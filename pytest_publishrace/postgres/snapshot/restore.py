@@ -6,13 +6,15 @@ closer.
 """
 
 import secrets
+from collections.abc import Sequence
+from contextlib import ExitStack
 from itertools import islice
 
 import psycopg
 
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres import quiet
-from pytest_publishrace.postgres.quiet import AS_REPLICA, Connection, Rows, run, run_all
+from pytest_publishrace.postgres.quiet import Connection, Rows, run, run_all
 from pytest_publishrace.postgres.snapshot.capture import capture
 from pytest_publishrace.postgres.snapshot.catalog import CATALOGS, FINGERPRINT, Catalog
 from pytest_publishrace.postgres.snapshot.changes import Changes, read_changes
@@ -33,31 +35,36 @@ _CATALOG_WRITES_BETWEEN_VACUUMS = 100
 
 
 class Snapshot:
-    """The state of a database now. `conn` is in autocommit, and its settings are left alone."""
+    """The state of a database now.
+
+    `conn` is in autocommit. Until close() it must serve nothing but this and nested snapshots.
+    """
 
     def __init__(self, conn: Connection) -> None:
         name = f"{quiet.HELPER}_{secrets.token_hex(4)}"
-        self._log = log_name(name)
-        self._session = Session(conn, name)
-        self._watch: Watch | None = None
-        self._closed = False
-        self._catalog_writes = 0
+        self._conn = conn
         self._superuser = quiet.is_superuser(conn)
-        with quiet.explaining(conn, "take a snapshot"), quiet.transaction(conn):
-            self._catalog = Catalog(conn)
-            parts = capture(conn, self._log)
-            copied = [part.relation for part in parts if isinstance(part, CopiedTable)]
-            logged = [part.relation for part in parts if isinstance(part, LoggedTable)]
-            if logged or len(copied) > UNWATCHED_TABLES:
-                self._silence_event_triggers()
-                self._watch = Watch(conn, name, copied, logged)
-            self._fingerprint = self._take_fingerprint()
+        self._log = log_name(name)
+        self._watch: Watch | None = None
+        self._closed = self._is_routine = False
+        self._catalog_writes = 0
         self._hot: dict[Part, list[str]] = {}
         """What has changed in any run so far, with the statements that put it back."""
-        self._cold: list[Part] = parts
         self._muting: tuple[list[str], list[str]] = [], []
-        self._heat([part for part in parts if isinstance(part, Sequences)])
-        self._is_routine = False
+        with quiet.explaining(conn, "take a snapshot"), ExitStack() as on_failure:
+            self._session = Session(conn, name)
+            on_failure.callback(self._session.close)
+            with quiet.transaction(conn):
+                self._catalog = Catalog(conn)
+                self._cold = capture(conn, self._log)
+                copied = [part.relation for part in self._cold if isinstance(part, CopiedTable)]
+                logged = [part.relation for part in self._cold if isinstance(part, LoggedTable)]
+                if logged or len(copied) > UNWATCHED_TABLES:
+                    self._watch = Watch(conn, name, copied, logged)
+                self._fingerprint = self._session.value(FINGERPRINT)
+            self._hears_of_ddl = bool(self._watch and self._watch.sees_ddl)
+            self._heat([part for part in self._cold if isinstance(part, Sequences)])
+            on_failure.pop_all()
 
     def restore(self) -> None:
         """Go back to the state at construction."""
@@ -70,58 +77,53 @@ class Snapshot:
         """The rows that differ from the state at construction."""
         conn = self._open_connection()
         with quiet.explaining(conn, "compare the tables"), quiet.transaction(conn):
-            self._session.notice_deallocations()
             tripped_by, ddl = self._alarms()
             created = []
             if ddl:
                 known = {part.relation.oid for part in (*self._hot, *self._cold) if part.relation}
                 relations = list_relations(conn, superuser=self._superuser)
-                created = [
-                    CopiedTable(r, []) for r in relations if r.oid not in known and r.kind != "S"
-                ]
+                new = [r for r in relations if r.oid not in known and r.kind != "S"]
+                created = [CopiedTable(relation, []) for relation in new]
             suspects = [*self._hot, *self._changed(everywhere=ddl or bool(tripped_by))]
             tables = [part for part in suspects if isinstance(part, CopiedTable | LoggedTable)]
-            return read_changes(self._session, tables, created)
+            return read_changes(conn, self._session, tables, created)
 
     def close(self) -> None:
-        """Remove every helper. This does not restore."""
+        """Remove every helper and give the connection back. This does not restore."""
         if self._closed:
             return
         self._closed = True
-        with quiet.explaining(self._session.conn, "remove the snapshot's helpers"):
-            self._session.close()
-        if self._watch:
-            conn = self._session.conn
-            with quiet.explaining(conn, "remove the snapshot's helpers"), quiet.transaction(conn):
-                self._silence_event_triggers()
-                self._watch.remove(conn)
+        with quiet.explaining(self._conn, "remove the snapshot's helpers"), ExitStack() as stack:
+            stack.callback(self._session.close)
+            if self._watch:
+                self._watch.remove(self._conn)
 
     def _open_connection(self) -> Connection:
         if self._closed:
             raise PublishraceError("This snapshot is closed.")
-        return self._session.conn
+        return self._conn
 
     def _repeat(self) -> bool:
         """Do as last time, and say whether that was enough."""
+        probes = [self._all_else_is_unchanged]
+        if not self._hears_of_ddl:
+            probes.append(f"SELECT {FINGERPRINT}")
         try:
-            answers = self._session.repeat(self._routine, replica=self._needs_replica)
+            answers = self._session.execute([*self._writes, *probes])
         except psycopg.errors.LockNotAvailable:
             raise
         except psycopg.Error:
             # DDL can break the statements. Any other fault shows again in the investigation.
             return False
         self._tell_parts(answers)
-        return answers[-1] in ([("t", None)], [("t", self._fingerprint)])
+        return answers[len(self._writes) :] == [[("t",)], [(self._fingerprint,)]][: len(probes)]
 
     def _investigate(self) -> None:
-        conn, watch = self._session.conn, self._watch
+        conn, watch = self._conn, self._watch
         self._is_routine = False
         with quiet.transaction(conn):
-            self._session.notice_deallocations()
             tripped_by, ddl = self._alarms()
             noisy = {tripped_by} if tripped_by else set()
-            if ddl or watch:
-                self._silence_event_triggers()
             if ddl:
                 self._catalog.restore(conn)
                 logged = [p for p in (*self._hot, *self._cold) if isinstance(p, LoggedTable)]
@@ -136,12 +138,10 @@ class Snapshot:
 
     def _alarms(self) -> tuple[str | None, bool]:
         """What tripped the wire, and whether the catalogs have changed."""
-        tripped_by = None
-        if self._watch:
-            [[(tripped_by,)]] = self._session.execute([f"SELECT {self._watch.tripped_by}"])
-            if self._watch.sees_ddl and not tripped_by:
-                return None, False
-        return tripped_by, self._take_fingerprint() != self._fingerprint
+        tripped_by = self._session.value(self._watch.tripped_by) if self._watch else None
+        if self._hears_of_ddl and not tripped_by:
+            return None, False
+        return tripped_by, self._session.value(FINGERPRINT) != self._fingerprint
 
     def _unwatched(self) -> list[Part]:
         watched = self._watch.watched if self._watch else set()
@@ -160,35 +160,27 @@ class Snapshot:
                     f"Could not restore the database: the materialized view {part.relation.name} "
                     "was refreshed, and only a superuser can put its old rows back."
                 )
+        if any(part.relation and part.relation.reactive for part in parts):
+            oids = [part.relation.oid for part in (*self._hot, *parts) if part.relation]
+            self._muting = quiet.muting(self._conn, oids, constraints=True)
         self._hot |= {part: part.statements() for part in parts}
         self._cold = [part for part in self._cold if part not in self._hot]
-        relations = [part.relation for part in self._hot if part.relation]
-        self._needs_replica = self._superuser and any(r.reactive for r in relations)
-        if any(p.relation and p.relation.reactive for p in parts):
-            oids = [relation.oid for relation in relations]
-            self._muting = quiet.muting(self._session.conn, oids, constraints=True)
-
+        self._writes = [statement for statements in self._hot.values() for statement in statements]
         calm = [part.unchanged for part in self._unwatched()]
         calm += [f"{self._watch.tripped_by} IS NULL"] if self._watch else []
-        fingerprint = "NULL" if self._watch and self._watch.sees_ddl else FINGERPRINT
-        probe = f"SELECT {' AND '.join(calm) or 'true'}, {fingerprint}"
-        self._routine = [*(s for statements in self._hot.values() for s in statements), probe]
+        self._all_else_is_unchanged = f"SELECT {' AND '.join(calm) or 'true'}"
 
-    def _rewrite(self, *, catalogs_changed: bool, truncate: list[str] | None = None) -> None:
-        conn = self._session.conn
+    def _rewrite(self, first: Sequence[str] = (), *, catalogs_changed: bool) -> None:
         mute, unmute = self._muting
-        replica = [AS_REPLICA] if self._needs_replica else []
-        run(conn, *replica, *mute, *(truncate or []))
-        if all(part.repeatable for part in self._hot):
-            self._tell_parts(self._session.execute(self._routine[:-1]))
+        run(self._conn, *mute, *first)
+        if repeatable := all(part.repeatable for part in self._hot):
+            self._tell_parts(self._session.execute(self._writes))
         else:
-            self._silence_event_triggers()
-            self._tell_parts(run_all(conn, self._routine[:-1]))
-            catalogs_changed = True
-        run(conn, *unmute, *([self._watch.reset] if self._watch else []))
-        if catalogs_changed or mute:
-            self._catalog_writes += 1
-            self._fingerprint = self._take_fingerprint()
+            self._tell_parts(run_all(self._conn, self._writes))
+        run(self._conn, *unmute, *([self._watch.reset] if self._watch else []))
+        if catalogs_changed or mute or not repeatable:
+            self._fingerprint = self._session.value(FINGERPRINT)
+        self._catalog_writes += 1
 
     def _tell_parts(self, answers: list[Rows]) -> None:
         remaining = iter(answers)
@@ -196,7 +188,6 @@ class Snapshot:
             part.restored(list(islice(remaining, len(statements))))
 
     def _clear_dead_rows(self) -> None:
-        conn = self._session.conn
         worn = [part for part in self._hot if isinstance(part, CopiedTable) and part.worn]
         logged = [part for part in self._hot if isinstance(part, LoggedTable)]
         bloated = [part.relation for part in logged if part.bloated]
@@ -206,18 +197,12 @@ class Snapshot:
             self._catalog_writes = 0
             vacuum += CATALOGS
         for name in vacuum:
-            # Shortening a file waits seconds for its lock, which only we take on the log.
-            run(conn, f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP, TRUNCATE {name == self._log}) {name}")
+            # Shortening a file can wait seconds for a lock, except on the log, which nobody reads.
+            options = f"SKIP_LOCKED, INDEX_CLEANUP, TRUNCATE {name == self._log}"
+            run(self._conn, f"VACUUM ({options}) {name}")
         script = [s for table in worn for s in table.truncate(superuser=self._superuser)]
         script += [relation.put_statistics_back() for relation in bloated if self._superuser]
         if script:
-            with quiet.transaction(conn):
-                self._rewrite(catalogs_changed=True, truncate=script)
-
-    def _take_fingerprint(self) -> str:
-        [[(fingerprint,)]] = self._session.execute([f"SELECT {FINGERPRINT}"])
-        return str(fingerprint)
-
-    def _silence_event_triggers(self) -> None:
-        if self._superuser:
-            run(self._session.conn, AS_REPLICA)
+            with quiet.transaction(self._conn):
+                # An outdated fingerprint is harmless while nobody asks for it.
+                self._rewrite(script, catalogs_changed=not self._hears_of_ddl)

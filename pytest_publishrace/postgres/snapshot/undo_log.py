@@ -18,12 +18,12 @@ def create_log(log: str) -> list[str]:
     serialization conflict.
     """
     text_format = " ".join(f"SET {name} = '{to}'" for name, to in TEXT_FORMAT.items())
-    text_format = text_format.replace("'pg_catalog, pg_temp'", "pg_catalog, pg_temp")
     return [
         f"CREATE UNLOGGED TABLE {log}"
         " (relation oid, old_xmin xid, new_xmin xid, new_ctid tid, old_row text)",
         f"""CREATE FUNCTION {log}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
-        {text_format} SET row_security = off AS $$ BEGIN
+        {text_format} SET row_security = off SET search_path = pg_catalog, pg_temp
+        AS $$ BEGIN
             IF TG_OP = 'TRUNCATE' THEN
                 EXECUTE format('INSERT INTO {log} SELECT $1, xmin, NULL, NULL, (t.*)::text'
                                ' FROM ONLY %s t', TG_RELID::regclass) USING TG_RELID;

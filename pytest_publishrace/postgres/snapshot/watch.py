@@ -1,9 +1,9 @@
 """Triggers that spare a restore from looking at every table of a big database."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.postgres.quiet import HELPER, Connection, is_superuser, run
+from pytest_publishrace.postgres.quiet import HELPER, Connection, is_superuser, oid_array, run
 from pytest_publishrace.postgres.snapshot.relations import Relation
 from pytest_publishrace.postgres.snapshot.undo_log import create_log
 
@@ -30,9 +30,7 @@ class Watch:
         self.sees_ddl = is_superuser(conn)
         """Only a superuser may create event triggers."""
         self._copied = {r.oid: r for r in copied if r.kind == "r" or self.sees_ddl}
-        self.watched = set(self._copied)
-        self.tripped_by = f"nullif(pg_sequence_last_value('{wire}'), {_CALM})"
-        """SQL for NULL, the oid of the last watched table written, or 1 for DDL."""
+        self.watched = {*self._copied, *self._logged}
         self.reset = f"SELECT setval('{wire}', {_CALM})"
 
         function = "CREATE FUNCTION {}() RETURNS {} LANGUAGE plpgsql SECURITY DEFINER AS $$ {} $$"
@@ -59,6 +57,16 @@ class Watch:
         self._list = f"SELECT tgrelid, xmin FROM pg_trigger WHERE starts_with(tgname, '{name}')"
         self._installed = set(run(conn, *script, self.reset, self._list))
 
+    @property
+    def tripped_by(self) -> str:
+        """SQL for the oid of a watched table that was written, 1 for DDL, or else NULL."""
+        wire = f"nullif(pg_sequence_last_value('{self._wire}'), {_CALM})"
+        if not self.watched & self._logged.keys():
+            return wire
+        released = oid_array(sorted(self._logged.keys() - self.watched))
+        return f"""coalesce({wire}, (SELECT relation::int8 FROM {log_name(self._name)}
+                                     WHERE relation <> ALL ({released}) LIMIT 1))"""
+
     def _triggers(self, relation: Relation) -> dict[str, str]:
         if relation.kind == "m":
             return {}
@@ -77,12 +85,12 @@ class Watch:
             for name, when in self._triggers(relation).items()
         ]
 
-    def release(self, conn: Connection, oids: Iterable[str]) -> None:
+    def release(self, conn: Connection, oids: set[str]) -> None:
         """Stop watching these tables. From now on the caller must look at them each time."""
-        relations = [self._copied[oid] for oid in oids if oid in self._copied]
-        self.watched -= {relation.oid for relation in relations}
-        drop = "DROP TRIGGER IF EXISTS {} ON {}"
-        run(conn, *(drop.format(name, r.name) for r in relations for name in self._triggers(r)))
+        relations = [self._copied[oid] for oid in oids & self._copied.keys()]
+        self.watched -= oids
+        off = "ALTER TABLE {} DISABLE TRIGGER {}"
+        run(conn, *(off.format(r.name, name) for r in relations for name in self._triggers(r)))
 
     def tampered_with(self, conn: Connection) -> set[str]:
         """The tables whose triggers were switched off or dropped, if only for a moment."""
@@ -92,7 +100,7 @@ class Watch:
                 f"Could not restore the database: the triggers of the large table {blind[0]} were "
                 "disabled, so its changes are unknown. Disable your own triggers by name instead."
             )
-        return oids
+        return oids & self.watched
 
     def remove(self, conn: Connection) -> None:
         wire, log = self._wire, log_name(self._name)
