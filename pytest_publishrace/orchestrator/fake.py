@@ -151,6 +151,7 @@ class Orchestrator:
             elif not self._outside.racing or deploy._fate.state == "dropped":
                 deploy._meet_fate()
             call.outcome = deploy.error or deploy.state
+            call.awaits_follow_up = lambda: deploy.running and deploy._fate.state != "running"
         if routes.poll and deploy.state not in ("refused", "dropped"):
             return self._fill(routes.created, deploy)
         return self._report(deploy)

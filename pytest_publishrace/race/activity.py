@@ -79,15 +79,15 @@ class Activity:
         sleep = threads.sleep_of(self._pid, thread)
         return sleep.alarm or 0.0 if sleep and sleep.plain else 0.0
 
-    def next_alarms(self, own: Iterable[int]) -> float:
+    def next_alarms(self, own: Iterable[int], longest: float = LONGEST_ALARM) -> float:
         """How long until the near timers of these threads, and of the peers, have all fired."""
-        watched = [(self._pid, thread) for thread in own] + [(pid, pid) for pid in self.peers]
+        watched = [(self._pid, thread) for thread in own]
         watched += [(pid, thread) for pid in self.peers for thread in threads.threads_of(pid)]
-        sleeps = (threads.sleep_of(pid, thread) for pid, thread in set(watched))
+        sleeps = (threads.sleep_of(pid, thread) for pid, thread in watched)
         alarms = [sleep.alarm if sleep else UNKNOWN_ALARM for sleep in sleeps]
         if not self.exact and None in self._descriptors.values():
             alarms.append(UNKNOWN_ALARM)
-        return max((a + 0.001 for a in alarms if a is not None and a <= LONGEST_ALARM), default=0.0)
+        return max((a + 0.001 for a in alarms if a is not None and a <= longest), default=0.0)
 
     def _times(self, own: list[int]) -> list[int]:
         return [*map(threads.thread_time, own), *map(threads.process_time, self.peers)]

@@ -25,6 +25,8 @@ from pytest_publishrace.race.outside import Call, Outside
 from pytest_publishrace.race.timeline import Run
 from pytest_publishrace.race.traffic import Traffic
 
+__tracebackhide__ = True
+QUICK_TIMER = 0.25
 BUSY_FACTOR = 3
 """An actor that is visibly at work gets this many timeouts."""
 
@@ -76,7 +78,7 @@ class Arena:
                 traffic.activity.exact = threads.AVAILABLE
                 if not traffic.until_idle(1):
                     traffic.activity.exact = False
-                self.drain()
+                self._listen()
                 self._note_sessions()
                 self.snapshot = Snapshot(self._venue.for_snapshot)
                 cleanup.callback(self.snapshot.close)
@@ -116,6 +118,9 @@ class Arena:
         """Wait for the timers of these threads too, unless that has been seen to be in vain."""
 
         def linger() -> float:
+            if self._lingers and self.traffic.awaits_follow_up():
+                self._lingered = True
+                return self.limit
             alarms = self.traffic.activity.next_alarms(workers()) if self._lingers else 0.0
             self._lingered = self._lingered or alarms > 0
             return alarms and alarms + 0.01
@@ -146,6 +151,18 @@ class Arena:
 
     def judge(self, run: Run, check: Callable[[Run], Any] | None) -> Failure | None:
         return failure_of(run, lambda: self.loop.finish(check(run)) if check else None)
+
+    def _listen(self) -> None:
+        """Let the set-up's work end, and learn what the application asks with no actor running."""
+        traffic = self.traffic
+
+        def linger() -> float:
+            others = traffic.activity.thread_times(traffic.our_threads())
+            alarms = traffic.activity.next_alarms(others, QUICK_TIMER)
+            return alarms and alarms + 0.01
+
+        traffic.drain(self.limit, linger, self.background)
+        traffic.statements.clear()
 
     def _note_sessions(self) -> None:
         """What connections hold before the race is the application's to keep."""

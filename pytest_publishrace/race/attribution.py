@@ -54,7 +54,9 @@ class Attribution:
 
     def _due(self, lane: Lane) -> bool:
         """It has asked for something, even if that reads like what the background asks."""
-        return lane.is_idle and lane.owes_an_answer and lane.position not in self._habits.pauses
+        habits = self._habits
+        asks_by_proxy = lane.group not in habits.own_senders and lane.position not in habits.pauses
+        return lane.is_idle and lane.owes_an_answer and asks_by_proxy
 
     def _stalled(self) -> list[Lane]:
         lanes = [lane for lane in self._lanes if lane.is_idle and lane.owes_an_answer]
@@ -69,6 +71,7 @@ class Attribution:
         threads = {lane.actor.thread_id: lane for lane in self._mains if lane.actor.running}
         ticket.sender = ticket.sender or self._traffic.activity.sender(ticket.port, threads)
         if ticket.sender in threads:
+            self._habits.own_senders.add(threads[ticket.sender].group)
             return threads[ticket.sender]
         use = self._traffic.uses[ticket.link] if ticket.link else None
         return self._lanes[use.owner] if use and use.worked and use.owner is not None else None

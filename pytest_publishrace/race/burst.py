@@ -20,6 +20,7 @@ from pytest_publishrace.race.failures import Failure
 from pytest_publishrace.race.lanes import Stuck
 from pytest_publishrace.race.report import Report, plural
 from pytest_publishrace.race.schedule import MOST_STEPS
+from pytest_publishrace.race.table import printable_lines
 from pytest_publishrace.race.timeline import Run, Step
 from pytest_publishrace.race.traffic import ENDLESS, Ticket
 from pytest_publishrace.race.trials import NO_SQL, Check
@@ -40,7 +41,7 @@ def burst(arena: Arena, check: Check | None, rounds: int) -> Report:
         with arena.trial():
             with arena.running():
                 run = _Round(arena, STYLES[style % len(STYLES)], report.schedules).play()
-            saw_sql = saw_sql or any(step.request for step in run.steps)
+            saw_sql = saw_sql or bool(arena.traffic.statements - arena.background)
             if not saw_sql and not run.errors and not run.stuck:
                 raise Inconclusive(NO_SQL)
             failure = arena.judge(run, check)
@@ -66,7 +67,7 @@ def burst(arena: Arena, check: Check | None, rounds: int) -> Report:
             f"{report.verdict}. In round {number}:\n\n{failure.text}\n\n"
             "A burst has no order to replay. race.explore finds one and shows it."
         )
-        raise RaceFound(text, "", run, report) from (
+        raise RaceFound(printable_lines(text), "", run, report) from (
             failure.cause if failure.kind == "check" else None
         )
     report.notes.append("a burst only samples the orders")
@@ -90,6 +91,7 @@ class _Round:
         arena, traffic = self._arena, self._traffic
         ours = traffic.our_threads()
         before = traffic.activity.thread_times(ours)
+        traffic.statements.clear()
         barrier = threading.Barrier(len(traffic.actors))
         for actor in traffic.actors:
             actor.start(barrier)

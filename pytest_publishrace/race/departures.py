@@ -25,7 +25,7 @@ class Departures:
         self._texts: dict[int, str] = {0: "its start"}
         self._harmless: dict[int, bool] = {}
         self._observed = False
-        self._strikes = 0
+        self._departed = False
         self._tries = 0
         self._first_writes: set[int] = set()
         self._writes: set[int] = set()
@@ -57,12 +57,12 @@ class Departures:
 
     def learn_from(self, trial: Trial) -> None:
         habits, departure = self._trials.habits, trial.guide.departure
-        self._tries = 0
+        self._tries, self._departed = 0, True
         if departure and self._explains(departure.expected, departure.actual):
             return
         effects = departure[2:] if departure else ()
-        self._strikes += 1
-        if self._strikes == 1:
+        habits.strikes += 1
+        if habits.strikes == 1:
             return  # the first run warmed the application up
         if habits.stop_pruning("the actors share something outside the database"):
             return
@@ -94,7 +94,7 @@ class Departures:
     def refuse_vanished_writes(self) -> None:
         """A cache may spare later runs a read. If it spares a write, they ran other code."""
         unscheduled = self._trials.arena.background
-        if self._strikes and (vanished := self._first_writes - self._writes - unscheduled):
+        if self._departed and (vanished := self._first_writes - self._writes - unscheduled):
             text = printable(self._texts[vanished.pop()])[:120]
             raise Inconclusive(f"{_LEAD} Only the first run made this write:\n  {text}\n{_ADVICE}")
 

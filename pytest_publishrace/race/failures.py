@@ -8,7 +8,12 @@ from typing import NamedTuple
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.race.timeline import Run
 
-_MACHINERY = (os.path.dirname(__file__), os.path.join(os.path.dirname(os.__file__), "threading.py"))
+__tracebackhide__ = True
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_MACHINERY = (
+    *(os.path.join(_PACKAGE, part) for part in ("race", "contract")),
+    *(os.path.join(os.path.dirname(os.__file__), part) for part in ("threading.py", "concurrent")),
+)
 MOST_FRAMES = 12
 
 
@@ -49,4 +54,4 @@ def own_frames(stack: traceback.StackSummary) -> str:
 
 def _told(error: BaseException) -> str:
     stack = own_frames(traceback.extract_tb(error.__traceback__))
-    return f"{stack}\n{''.join(traceback.format_exception_only(error)).rstrip()}"
+    return f"{stack}\n{''.join(traceback.format_exception_only(error))}".strip("\n")

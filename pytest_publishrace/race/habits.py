@@ -38,9 +38,13 @@ class Habits:
         self.background: set[int] = set()
         self.polls: set[int] = set()
         self.follows: defaultdict[Hashable, set[int]] = defaultdict(set)
+        self.own_senders: set[int] = set()
+        """Actors that have been seen to send their statements from their own thread."""
         self.pauses: set[Hashable] = set()
         self.sites: dict[Hashable, Site] = {}
         self.grace = FIRST_GRACE
+        self.strikes = 0
+        """Departures from the plan that nothing explained."""
         self.careful = False
         self.stalls = False
 
@@ -70,7 +74,11 @@ class Habits:
         """Drop what may have been concluded from requests that were not the actors' steps."""
         self.sites.clear()
         self.follows.clear()
+        self._doubt_conclusions()
+
+    def _doubt_conclusions(self) -> None:
         self.lessons += 1
+        self.strikes, self.stalls = 0, False
         if self.unpruned_because:
             self.pruning, self.unpruned_because = Pruning.FULL, ""
 
@@ -92,7 +100,7 @@ class Habits:
         if site.needs_others or site.lags:
             return
         if since_a_step is not None:
-            self.lessons += 1
+            self._doubt_conclusions()
             site.lags = site.slow and since_a_step < site.outwaited / 2
             if site.lags:
                 site.patience = 4 * since_a_step + self.grace

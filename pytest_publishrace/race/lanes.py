@@ -8,6 +8,7 @@ from pytest_publishrace.postgres.requests import Request
 from pytest_publishrace.race.actors import Actor
 from pytest_publishrace.race.habits import Site
 from pytest_publishrace.race.model import Status
+from pytest_publishrace.race.outside import Call
 from pytest_publishrace.race.timeline import Step
 from pytest_publishrace.race.traffic import Ticket
 
@@ -41,6 +42,7 @@ class Lane:
     silence: Silence | None = None
     last_signature: int = 0
     last_step: Step | None = None
+    calls: list[Call] = field(default_factory=list)
     crashed: bool = False
     frozen: bool = False
     polling: bool = False

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.errors import PublishraceError, RaceFound
 
 if TYPE_CHECKING:
     import asyncio
@@ -72,8 +72,12 @@ class Pending(Generic[T]):
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio
 
+        __tracebackhide__ = True
         self.awaited = True
-        return asyncio.to_thread(self._run).__await__()
+        try:
+            return (yield from asyncio.to_thread(self._run).__await__())
+        except RaceFound as found:
+            raise found.with_traceback(None) from found.__cause__
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -26,6 +26,8 @@ class Call:
         self.peer_port = peer_port
         self.outcome = ""
         """Set by the service, for the timeline."""
+        self.awaits_follow_up: Callable[[], bool] = bool
+        """Set by the service: true while the caller has yet to come back, as it does to poll."""
 
     def begin(self) -> None:
         """Wait for the caller's turn."""

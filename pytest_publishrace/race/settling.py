@@ -102,6 +102,7 @@ class Settling:
         if traffic.activity.thread_times(self._ours) != self._times:
             return False
         lane.ticket = traffic.arrivals.popleft()
+        self._habits.own_senders.add(lane.group)
         return True
 
     def _review(self, lane: Lane, caused: bool) -> float:
@@ -133,6 +134,8 @@ class Settling:
         if lane.owes_an_answer:
             sleep = min(activity.sleeps_for(lane.actor.thread_id), LONGEST_FIRST_SLEEP)
             return self._habits.grace + sleep
+        if any(call.awaits_follow_up() for call in lane.calls):
+            return self._limit
         has_worked = lane.is_main or lane.last_signature
         alarms = activity.next_alarms(self.threads_that_ran()) if has_worked else 0.0
         return alarms and alarms + self._habits.grace

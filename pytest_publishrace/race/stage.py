@@ -13,16 +13,19 @@ from pytest_publishrace.race.guide import Guide
 from pytest_publishrace.race.habits import Habits
 from pytest_publishrace.race.lanes import Lane, Stuck
 from pytest_publishrace.race.model import LATE_REPLY, Choice, Effect, Status
+from pytest_publishrace.race.origin import where_in
 from pytest_publishrace.race.polling import Polling
 from pytest_publishrace.race.schedule import MOST_STEPS
 from pytest_publishrace.race.settling import Settling
 from pytest_publishrace.race.statement_steps import Progress, StatementSteps
-from pytest_publishrace.race.timeline import Fault, Run, Step, StepKind, where_in
+from pytest_publishrace.race.timeline import Fault, Run, Step, StepKind
 from pytest_publishrace.race.traffic import HeldCall
 from pytest_publishrace.race.waiting import LockWaits
 
 _COMMIT, _RESUME = zlib.crc32(b"implicit commit"), zlib.crc32(b"resume")
 _ANY_STEP = ("crash", "freeze")
+LONGEST_RUN = 4
+"""As a multiple of the longest step."""
 
 
 class Stage:
@@ -45,7 +48,11 @@ class Stage:
 
     def play(self, guide: Guide) -> None:
         statuses = [lane.status for lane in self.lanes]
+        longest = LONGEST_RUN * self._arena.limit
+        deadline = time.monotonic() + longest
         for _ in range(MOST_STEPS):
+            if time.monotonic() > deadline:
+                raise Stuck(f"The actors were still making steps after {longest:g} s.")
             choice = guide.choose(statuses)
             if choice is None:
                 return
@@ -170,6 +177,7 @@ class Stage:
             earlier.then = "runs until the others have had their answer"
         call.owner, call.loses_reply = lane.index, fault == "lost_reply"
         lane.last_signature = ticket.signature
+        lane.calls.append(call)
         call.let_go()
         self.settling.settle(lane)
         if call.loses_reply:

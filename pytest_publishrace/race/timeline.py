@@ -1,11 +1,6 @@
 """What happened in one run."""
 
-import os
-import sysconfig
-from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
-from types import FrameType
 from typing import Any, Literal, NamedTuple
 
 from pytest_publishrace.postgres.requests import Request
@@ -13,8 +8,6 @@ from pytest_publishrace.postgres.values import parameters_of
 from pytest_publishrace.race.outside import Call
 
 StepKind = Literal["sql", "commit", "resume", "call", "fault"]
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_LIBRARIES = (sysconfig.get_path("stdlib"), "<", _PACKAGE)
 
 
 class Fault(NamedTuple):
@@ -94,19 +87,3 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run of {len(self.steps)} steps, results={self.results!r}>"
-
-
-def where_in(frames: Iterable[FrameType]) -> str:
-    """The innermost line that is the application's own."""
-    for frame in frames:
-        if name := _application_file(frame.f_code.co_filename):
-            return f"{name}:{frame.f_lineno}"
-    return ""
-
-
-@lru_cache(maxsize=512)
-def _application_file(path: str) -> str:
-    is_reference = path.startswith(os.path.join(_PACKAGE, "reference"))
-    if not is_reference and (path.startswith(_LIBRARIES) or "-packages" in path):
-        return ""
-    return os.sep.join(path.split(os.sep)[-2:]) if os.path.isabs(path) else path

@@ -99,6 +99,8 @@ class Traffic:
         self.housekeeping: set[int] = set()
         """Signatures that were found to come and go without touching a table."""
         self.runs = 0
+        self.statements: set[int] = set()
+        """Signatures of all that have waited here, since this was last cleared."""
         self._calls: list[HeldCall] = []
         self._holding = False
         self._guard = threading.Lock()
@@ -143,6 +145,9 @@ class Traffic:
 
     def take_arrivals(self) -> list[Ticket]:
         return [self.arrivals.popleft() for _ in range(len(self.arrivals))]
+
+    def awaits_follow_up(self) -> bool:
+        return any(call.awaits_follow_up() for call in self._calls)
 
     def drop_calls(self) -> None:
         while self._calls:
@@ -252,5 +257,6 @@ class Traffic:
             if kind is Kind.BEGIN:
                 use.begin = request.statement.sql
         if waits:
+            self.statements.add(signature)
             self.arrivals.append(Ticket(signature, link))
         return waits

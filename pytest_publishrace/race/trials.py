@@ -15,7 +15,7 @@ from pytest_publishrace.race.model import Choice, Model, Pruning
 from pytest_publishrace.race.report import Report, plural
 from pytest_publishrace.race.schedule import Schedule, digest_of
 from pytest_publishrace.race.stage import Stage
-from pytest_publishrace.race.table import table
+from pytest_publishrace.race.table import printable_lines, table
 from pytest_publishrace.race.timeline import Run
 
 Check = Callable[[Run], Any]
@@ -120,7 +120,9 @@ class Trials:
             kind = SerialFailure
             headline = "Not a race: this fails even when the actors run one after another."
         self.report.verdict = headline
-        text = "\n\n".join(filter(None, [headline, hint, trial.failure.text, table(trial.run)]))
+        text = "\n\n".join(
+            filter(None, [headline, hint, printable_lines(trial.failure.text), table(trial.run)])
+        )
         found = kind(text, self.schedule_of(trial), trial.run, self.report)
         found.__cause__ = trial.failure.cause if trial.failure.kind == "check" else None
         return found

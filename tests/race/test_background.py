@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from pytest_publishrace import RaceFound
+from pytest_publishrace import Inconclusive, RaceFound
 
 
 @contextmanager
@@ -48,6 +48,13 @@ def test_a_poller_changes_no_verdict(race, counter, sql, seconds):
         assert len(found.value.run.steps) == 6, found.value
         assert race.explore([counter.locked] * 3, check=counter.check).complete
         assert race.burst([counter.locked] * 3, check=counter.check, rounds=4).failed_rounds == 0
+
+
+def test_a_pollers_sql_does_not_pass_for_the_actors(race, counter):
+    with every(0.003, counter.atomic):
+        for method in (race.burst, race.explore):
+            with pytest.raises(Inconclusive, match="No SQL"):
+                method([lambda: threading.Event().wait(0.01)] * 2, check=lambda run: None)
 
 
 def test_each_actors_heartbeat_changes_no_verdict(race, counter):
