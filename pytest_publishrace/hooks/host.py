@@ -25,7 +25,7 @@ _MARGIN, _WIDEST = 12, 150  # pytest puts "E" and the test's indentation before 
 # What a test needs to run as it did. Other options may select tests, or hold secrets.
 _KEPT_OPTION = re.compile(
     r"-[pco]|--(config-file|override-ini|rootdir|import-mode|asyncio-mode|ds|dc"
-    r"|publishrace-(target|publishers|postgres|bindir|datadir|image|conf))(?==|$)"
+    r"|publishrace-(postgres|bindir|datadir|image|conf))(?==|$)"
 )
 
 
@@ -118,7 +118,9 @@ def _speaks_of_replay(report: Report) -> bool:
 
 def _command(item: pytest.Item, schedule: str) -> str:
     """It runs from the folder in which pytest was started."""
-    args, folder = item.config.invocation_params.args, item.config.invocation_params.dir
+    config = item.config
+    args, folder = config.invocation_params.args, config.invocation_params.dir
+    addopts = f"{config.getini('addopts')} {os.environ.get('PYTEST_ADDOPTS')}"
     words = ["pytest"]
     is_module = os.path.basename(sys.argv[0]) == "__main__.py"
     # `python -m` makes the folder importable. So does a test file in it.
@@ -128,8 +130,13 @@ def _command(item: pytest.Item, schedule: str) -> str:
         if option := _KEPT_OPTION.match(arg):
             words += [arg, following] if option[0] == arg else [arg]
     if item.get_closest_marker("publishrace_contract"):
+        for name in ("target", "publishers"):
+            if value := config.getoption(f"publishrace_{name}"):
+                words.append(f"--publishrace-{name}={value}")
         words.append(item.nodeid)  # it names no file
     else:
+        if config.getini("publishrace_target") or "publishrace-target" in addopts:
+            words.append("--publishrace-target=")  # or the whole contract would run too
         inside_file = [node.name for node in item.listchain() if "::" in node.nodeid]
         words.append("::".join([os.path.relpath(item.path, folder), *inside_file]))
     return scrub(shlex.join([*words, f"--publishrace-replay={schedule}"]))

@@ -52,9 +52,9 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         return
     from pytest_publishrace.page.verdicts import summary_lines
 
-    lines = summary_lines(reports, config.cwd_relative_nodeid, config.getoption("verbose") > 0)
+    lines = summary_lines(reports, config.getoption("verbose") > 0)
     if lines:
-        terminalreporter.section("publishrace")
+        terminalreporter.write_sep("=", "publishrace")
     for line, is_weak in lines:
         terminalreporter.write_line(line, yellow=is_weak)
 

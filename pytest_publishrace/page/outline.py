@@ -28,6 +28,11 @@ class Entry:
     races: bool = False
     anchor: str = ""
     rule: Any = None
+    """The contract's Rule, which is imported only for a run that has one."""
+
+    @property
+    def is_partial(self) -> bool:
+        return any(verdict.strength == "partial" for verdict in self.verdicts)
 
     def add(self, report: pytest.TestReport) -> None:
         records = races_of(report)
@@ -83,10 +88,13 @@ def outline(reports: list[pytest.TestReport]) -> dict[str, Any]:
         test.anchor = f"failure-{number}"
     return {
         "counts": [(outcome, counts[outcome]) for outcome in _WORST_FIRST if counts[outcome]],
-        "partial": sum(v.strength == "partial" for test in ours.values() for v in test.verdicts),
+        "partial": sum(test.is_partial for test in ours.values()),
         "others_failed": others_failed,
         "rules": _rules(ours) if any(id_.startswith(CONTRACT) for id_ in ours) else [],
-        "tests": [ours[id_] for id_ in sorted(ours) if not id_.startswith(CONTRACT)],
+        "tests": sorted(
+            (test for id_, test in ours.items() if not id_.startswith(CONTRACT)),
+            key=lambda test: (not test.failures, not test.is_partial, test.name),
+        ),
         "failed": failed,
     }
 

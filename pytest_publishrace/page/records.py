@@ -23,7 +23,9 @@ def attach(
     for record in records:
         found = record.pop("found", None)
         record["fatal"] = found is not None and any(found is other for other in behind)
-        if record["fatal"] and found.schedule:
+        if not record["fatal"]:
+            record.pop("text", None)
+        elif found.schedule:
             record["lanes"] = _lanes(found.run) if with_lanes else None
             known = {"schedule": found.schedule, "replay": record["command"]}
             properties = [(f"publishrace_{name}", text) for name, text in known.items() if text]

@@ -1,7 +1,7 @@
 """Says what the races that passed have shown, in few lines and with nothing weak left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import pytest
@@ -40,15 +40,14 @@ def verdicts(reports: Iterable[pytest.TestReport]) -> list[Verdict]:
     return [verdict for test in sorted(passed) for verdict in _of_test(test, passed[test])]
 
 
-def summary_lines(
-    reports: list[pytest.TestReport], named: Callable[..., str], verbose: bool
-) -> list[tuple[str, bool]]:
+def summary_lines(reports: list[pytest.TestReport], verbose: bool) -> list[tuple[str, bool]]:
     """Each line, and whether it tells of a partial verdict. Those come last, and all of them."""
     found = verdicts(reports)
     listed = [verdict for verdict in found if verdict.strength != "partial"]
     lines = []
     if len(listed) > MOST_LISTED and not verbose:
-        counts, listed = Counter(verdict.strength for verdict in listed), []
+        weak = {verdict.test for verdict in found if verdict.strength == "partial"}
+        counts, listed = Counter(v.strength for v in listed if v.test not in weak), []
         texts = {"complete": "every order tried", "sampled": f"no round failed; {_SAMPLES}"}
         lines = [
             (f"{plural(counts[strength], 'test')}: {text} (-v lists them)", False)
@@ -56,8 +55,7 @@ def summary_lines(
             if counts[strength]
         ]
     for test, text, strength in [*listed, *(v for v in found if v.strength == "partial")]:
-        name = test if test.startswith("publishrace-contract::") else named(test)
-        lines.append((f"{printable(name)}: {text}", strength == "partial"))
+        lines.append((f"{printable(test)}: {text}", strength == "partial"))
     return lines
 
 

@@ -19,6 +19,7 @@ _GUTTER = 5
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _NAME = r'[\w".]+(?: AS [\w"]+)?'
 _MANY_COLUMNS = re.compile(rf"\b(SELECT|RETURNING) ({_NAME})(?:, {_NAME}){{4,}}(?![\w\".(])", re.I)
+_TABLE_PREFIX = re.compile(r"""'[^']*'|("\w+")\.(?=")""")
 
 
 class Cell(NamedTuple):
@@ -161,10 +162,17 @@ def _lines(step: Step, width: int) -> list[str]:
     cell = cell_of(step)
     text = f"!! {cell.text}" if step.kind == "fault" else cell.text
     if len(text) > 3 * width:
-        text = _MANY_COLUMNS.sub(r"\1 \2, ...", text)
+        text = _abridged(text)
     where = cell.where if len(cell.where) + 5 <= width else cell.where.rpartition("/")[2]
     parts = [("", cell.begin), ("", text), ("  ", cell.params), ("  -> ", cell.outcome)]
     return [line for part in [*parts, ("  at ", where)] for line in _wrapped(*part, width)]
+
+
+def _abridged(sql: str) -> str:
+    """An ORM lists every column, and names the table before each one."""
+    sql = _MANY_COLUMNS.sub(r"\1 \2, ...", sql)
+    tables = set(_TABLE_PREFIX.findall(sql)) - {""}
+    return _TABLE_PREFIX.sub(lambda m: "" if m[1] else m[0], sql) if len(tables) == 1 else sql
 
 
 def _wrapped(lead: str, text: str, width: int) -> list[str]:
@@ -172,7 +180,7 @@ def _wrapped(lead: str, text: str, width: int) -> list[str]:
     indent = " " * len(lead)
     lines = textwrap.wrap(
         text,
-        max(width * len(text) // max(_columns(text), 1), NARROWEST // 2),
+        width if _columns(text) == len(text) else width // 2,
         initial_indent=lead,
         subsequent_indent=indent,
         break_on_hyphens=False,
