@@ -1,6 +1,6 @@
 """The corpus under publishrace, frontrun and a plain barrier: one server, the same applications.
 
-Only the search is timed, in a warm process. The peers restore the database with our snapshot.
+Only the search is timed. The peers restore the database with our snapshot.
 frontrun gets two set-ups, and each race counts the one that does better.
 """
 
@@ -68,7 +68,9 @@ def ours(server, name, variant):
             outcomes.append(Outcome(verdict, time.perf_counter() - start, report.schedules))
     if len({outcome.verdict for outcome in outcomes}) > 1:
         return Outcome("none")
-    return sorted(outcomes, key=lambda outcome: outcome.seconds)[REPEATS // 2]
+    median = sorted(outcomes, key=lambda outcome: outcome.seconds)[REPEATS // 2]
+    median.once = max(outcomes[0].seconds - median.seconds, 0)
+    return median
 
 
 def peer(server, python, set_up, name, variant):
@@ -143,21 +145,27 @@ def compare(server, names, ours_only):
         for variant in RIGHT:
             cells = (row[tool][variant] for tool in tools)
             print(f"{name:26} {variant:5}", *cells, sep=" | ", flush=True)
-    for variant, label in ("Racy", "found"), ("Fixed", "cleared"):
-        right = {
-            tool: {name for name in names if table[name][tool][variant].verdict == RIGHT[variant]}
-            for tool in tools
+    return table
+
+
+def summarize(table, variant, label):
+    first = next(iter(table.values()))  # Our first row holds this process's first search.
+    right = {
+        tool: {
+            name: row[tool][variant]
+            for name, row in table.items()
+            if row[tool][variant].verdict == RIGHT[variant]
         }
-        print(f"{label} of {len(names)}:", ", ".join(f"{t} {len(right[t])}" for t in tools))
-        ratios = {
-            name: table[name]["frontrun"][variant].seconds
-            / table[name]["publishrace"][variant].seconds
-            for name in right["publishrace"] & right.get("frontrun", set())
-        }
-        print_ratios(f"{label} faster than frontrun", ratios, min)
-    if not ours_only:
-        once = statistics.median(row["frontrun"]["Racy"].once for row in table.values())
-        print(f"not counted: frontrun's first search in a process takes {once * 1000:.0f} ms more")
+        for tool in first
+    }
+    print(f"{label} of {len(table)}:", ", ".join(f"{tool} {len(right[tool])}" for tool in right))
+    warm, cold = {}, {}
+    for name in right["publishrace"].keys() & right.get("frontrun", {}).keys():
+        our, their = right["publishrace"][name].seconds, right["frontrun"][name]
+        warm[name] = their.seconds / our
+        cold[name] = (their.seconds + their.once) / (our + first["publishrace"]["Racy"].once)
+    print_ratios("  faster than frontrun, in a warm process", warm, min)
+    print_ratios("  faster than frontrun, as a process's first search", cold, min)
 
 
 def main():
@@ -171,7 +179,9 @@ def main():
         subprocess.run([FRONTRUN.with_name("pip"), "install", "-q", *FRONTRUN_NEEDS], check=True)
     with open_server() as server:
         print(server.description)
-        compare(server, names, options.ours_only)
+        table = compare(server, names, options.ours_only)
+        summarize(table, "Racy", "races found")
+        summarize(table, "Fixed", "fixes cleared")
         ratios = {}
         for name in names:
             schedule, plain = schedule_against_round(server, name)

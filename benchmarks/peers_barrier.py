@@ -16,8 +16,12 @@ HANG = 2.0
 @contextmanager
 def direct(kind, dsn):
     """Open a corpus case without the proxy. Yield it, and a function that starts it afresh."""
-    with psycopg.connect(dsn, autocommit=True) as conn, kind(dsn, conn.execute) as case:
-        snapshot = Snapshot(conn)
+    with (
+        psycopg.connect(dsn, autocommit=True) as checks,
+        kind(dsn, checks.execute) as case,
+        psycopg.connect(dsn, autocommit=True) as restores,
+    ):
+        snapshot = Snapshot(restores)
 
         def restore():
             snapshot.restore()
@@ -54,6 +58,6 @@ def round_fails(case, restore):
     restore()
     try:
         case.check(SimpleNamespace(results=release(list(case.actors().values()))))
-    except (AssertionError, TimeoutError, psycopg.Error):
+    except (AssertionError, TimeoutError, psycopg.errors.DeadlockDetected):
         return True
     return False

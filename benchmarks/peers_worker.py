@@ -63,7 +63,7 @@ def frontrun_on_pool(case, restore):
             timeout_per_run=3,
             warn_nondeterministic_sql=False,  # Or it refuses any INSERT without RETURNING.
         )
-    except (psycopg.Error, psycopg2.Error):  # It passes on what an actor raises.
+    except (psycopg.OperationalError, psycopg2.OperationalError):  # A lock timeout, a deadlock
         finish("race", start, len(runs), once)
     verdict = {True: "pass", False: "race", None: "none"}[result.property_holds]
     finish(verdict, start, len(runs), once)
