@@ -8,13 +8,10 @@ from typing import NamedTuple
 
 from pytest_publishrace.race.serial_facts import Place, Value
 from pytest_publishrace.race.serial_outcome import Column, Outcome
+from pytest_publishrace.race.serial_random import UUID, random_places
 
-_UUID = "(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})"
-_UUID_OR_NUMBER = re.compile(rf"({_UUID}|(?<![\w.])\d+(?!\w|\.\d)|(?<=_)\d+\b)")
-_WORD = re.compile(r"([\w+/=$.-]+)")
+_UUID_OR_NUMBER = re.compile(rf"({UUID}|(?<![\w.])\d+(?!\w|\.\d)|(?<=_)\d+\b)")
 _ID_NAME = re.compile(r"(^|[^a-z])(id|ids|pk|pks)$|(?<=[a-z])I[dD]s?$", re.ASCII)
-_MEASUREMENT = re.compile(r"-?\d+\.\d+(e-?\d+)?[a-z]{0,2}")
-_LONG_RANDOM = 8
 _MOST_READINGS = 256
 
 
@@ -41,23 +38,12 @@ class Evidence:
     def __init__(self, outcomes: Sequence[Outcome], repeated: Iterable[tuple[Outcome, Outcome]]):
         self._outcomes = outcomes
         self._sources = dict(pair for outcome in outcomes for pair in outcome.sources)
-        self._steady: set[str] = set()
-        self._random: dict[Place, set[str]] = defaultdict(set)
-        for first, second in repeated:
-            self._compare(first, second)
+        self._random = random_places(repeated)
         # A uuid that was drawn in a run appears in no other.
         seen = Counter(uuid for o in outcomes for uuid in _uuids(v.text for v in o.values()))
         known = {uuid for uuid, count in seen.items() if count > 1}
         known |= _uuids(value for outcome in outcomes for value in outcome.old_values)
         self._fixed_uuids = known - _uuids(key for o in outcomes for key in o.new_keys)
-
-    def _compare(self, first: Outcome, second: Outcome) -> None:
-        one, other = _by_place(first), _by_place(second)
-        for place in one.keys() & other.keys():
-            words, other_words = _words(one[place]), _words(other[place])
-            self._steady |= words & other_words
-            if len(one[place]) == len(other[place]) and words != other_words:
-                self._random[place] |= words ^ other_words
 
     def readings(self) -> Iterator[Choices]:
         """The ways to tell ids from other numbers, most likely first."""
@@ -95,9 +81,12 @@ class Evidence:
         return list(dict.fromkeys([*named, *(always if is_bare else []), None]))
 
     def read(self, value: Value, outcome: Outcome, choices: Choices) -> Iterator[str | Token]:
-        if value.place in self._random:
-            return self._read_random(value, outcome, choices)
-        return self._read_ids(value, outcome, choices)
+        random = self._random.get(value.place)
+        for text, is_random in random.split(value.text) if random else [(value.text, False)]:
+            if random and is_random:
+                yield Token("random", text) if random.never_repeats else "<random>"
+            else:
+                yield from self._read_ids(Value(value.place, text), outcome, choices)
 
     def _read_ids(self, value: Value, outcome: Outcome, choices: Choices) -> Iterator[str | Token]:
         for spot, text in _pieces(value.place, value.text):
@@ -107,23 +96,6 @@ class Evidence:
                 yield Token(".".join(column), text)
             else:
                 yield text
-
-    def _read_random(
-        self, value: Value, outcome: Outcome, choices: Choices
-    ) -> Iterator[str | Token]:
-        drawn = self._random[value.place]
-        # Short values and measurements can be the same by chance.
-        is_unique = all(len(w) >= _LONG_RANDOM and not _MEASUREMENT.fullmatch(w) for w in drawn)
-        for number, text in enumerate(_WORD.split(value.text)):
-            is_steady = text in self._steady and (is_unique or not re.search(r"\d", text))
-            if number % 2 == 0 or (is_steady and text not in drawn):
-                yield text
-            elif not is_unique:
-                yield "<random>"
-            elif re.fullmatch(_UUID, text) or (text.isdecimal() and len(text) < _LONG_RANDOM // 2):
-                yield from self._read_ids(value._replace(text=text), outcome, choices)
-            else:
-                yield Token("random", text)
 
 
 def _refers_to(name: str, column: Column) -> bool:
@@ -148,15 +120,4 @@ def _pieces(place: Place, text: str) -> Iterator[tuple[_Spot | None, str]]:
 
 
 def _uuids(texts: Iterable[str]) -> set[str]:
-    return {uuid.lower() for text in texts for uuid in re.findall(_UUID, text)}
-
-
-def _words(texts: list[str]) -> set[str]:
-    return {word for text in texts for word in _WORD.findall(re.sub(_UUID, "", text))}
-
-
-def _by_place(outcome: Outcome) -> dict[Place, list[str]]:
-    places = defaultdict(list)
-    for place, text in outcome.values():
-        places[place].append(text)
-    return places
+    return {uuid.lower() for text in texts for uuid in re.findall(UUID, text)}

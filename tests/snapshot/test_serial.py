@@ -164,6 +164,16 @@ def test_what_differs_between_two_serial_runs_is_masked(token):
         assert difference(wrong, serial, repeats) is not None
 
 
+def test_a_secret_with_punctuation_and_a_link_with_an_id():
+    def run(order, password, token, page="pay"):
+        link = f"/{page}/orders/{order}?token={token * 16}"
+        return outcome_of({"A": (password, link)}, {"orders": table({"id": order})})
+
+    serial, repeats = {"A": run(1, "x!y#zzzzz", "a")}, {"A": run(1, "(qq)*rrrr%", "b")}
+    assert difference(run(2, "@@abc&def", "c"), serial, repeats) is None
+    assert difference(run(2, "@@abc&def", "c", "refund"), serial, repeats) is not None
+
+
 def test_calls_are_counted_and_twins_may_swap():
     deploy, mail = ("orchestrator", "deploy"), ("mail", "send")
     assert same(outcome_of({}, {}, [deploy, mail]), outcome_of({}, {}, [mail, deploy]))
