@@ -7,6 +7,7 @@ Elsewhere, and beside a thread that never rests, a stretch of silence has to do.
 import ctypes
 import os
 import threading
+import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
@@ -28,6 +29,8 @@ class Activity:
         self.peers: set[int] = set()
         """Other processes that have a connection to us."""
         self._pid = os.getpid()
+        self._strangers: set[int] = set()
+        self._next_look = 0.0
         self._descriptors: dict[int, int | None] = {}
 
     def meet(self, ports: Iterable[int]) -> None:
@@ -37,8 +40,16 @@ class Activity:
         if new := ports - self._descriptors.keys():
             ours = _own_ports()
             self._descriptors |= {port: ours.get(port) for port in new}
-            if self.exact and (foreign := new - ours.keys()):
-                self._find_peers(foreign)
+            self._strangers |= new - ours.keys()
+        self._strangers &= ports
+        # A look takes milliseconds, and some servers connect anew for each request.
+        if (
+            self.exact
+            and self._strangers
+            and (not self.peers or time.monotonic() > self._next_look)
+        ):
+            self._find_peers(self._strangers)
+            self._strangers, self._next_look = set(), time.monotonic() + 1
 
     def is_idle(self, ignored: Collection[int]) -> bool:
         """No thread can run, and none ran while we looked."""
@@ -93,15 +104,19 @@ class Activity:
         return [*map(threads.thread_time, own), *map(threads.process_time, self.peers)]
 
     def _find_peers(self, ports: set[int]) -> None:
-        for pid in self.peers:
-            with suppress(psutil.Error):
-                ports -= {found.laddr.port for found in psutil.Process(pid).net_connections("tcp")}
-        for found in psutil.net_connections("tcp") if ports else ():
+        for found in psutil.net_connections("tcp"):
             if found.laddr and found.laddr.port in ports and found.status == "ESTABLISHED":
                 if found.pid is None:
                     self.exact = False  # another user's process, or one in a container
                 elif found.pid != self._pid:
-                    self.peers.add(found.pid)
+                    self.peers |= {found.pid, *self._fellow_workers(found.pid)}
+
+    def _fellow_workers(self, pid: int) -> list[int]:
+        with suppress(psutil.Error):
+            parent = psutil.Process(pid).parent()
+            if parent and self._pid in [ancestor.pid for ancestor in parent.parents()]:
+                return [child.pid for child in parent.children()]
+        return []
 
 
 def _own_ports() -> dict[int, int]:

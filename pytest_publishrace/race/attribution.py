@@ -31,6 +31,8 @@ class Attribution:
                 continue
             if lane := self._proven_owner(ticket):
                 self._give(ticket, lane)
+            elif ticket.outlasting:
+                self.background.append(ticket)
             else:
                 unproven.append(ticket)
         habits = self._habits

@@ -91,6 +91,11 @@ class _Round:
         arena, traffic = self._arena, self._traffic
         ours = traffic.our_threads()
         before = traffic.activity.thread_times(ours)
+
+        def helpers() -> list[int]:
+            times = traffic.activity.thread_times(ours)
+            return [t for t, used in times.items() if arena.background or used != before.get(t)]
+
         traffic.statements.clear()
         barrier = threading.Barrier(len(traffic.actors))
         for actor in traffic.actors:
@@ -98,8 +103,7 @@ class _Round:
         arena.may_hold_advisory_locks = True
         try:
             self._serve()
-            times = traffic.activity.thread_times
-            arena.drain_afterwork(lambda: [t for t, n in times(ours).items() if n != before.get(t)])
+            arena.drain_afterwork(helpers)
         except Stuck as stuck:
             self._run.stuck = arena.describe_stuck(str(stuck), lambda _: "has not returned")
         arena.collect(self._run)
@@ -152,7 +156,10 @@ class _Round:
     def _gather(self) -> bool:
         traffic, news = self._traffic, False
         while traffic.arrivals:
-            ticket, news = traffic.arrivals.popleft(), True
+            ticket = traffic.arrivals.popleft()
+            if not self._running and ticket.signature in self._arena.background:
+                self._since_a_return = ENDLESS + 1  # the drain knows when to stop for a poller
+            news = True
             self._since_a_return += 1
             if ticket.outlasting:
                 self._builds.append(ticket)

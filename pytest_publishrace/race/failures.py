@@ -26,6 +26,9 @@ class Failure(NamedTuple):
 def failure_of(run: Run, check: Callable[[], object]) -> Failure | None:
     if run.stuck:
         return Failure("stuck", run.stuck)
+    for error in run.errors.values():
+        if isinstance(error, PublishraceError):
+            raise error
     if run.errors:
         texts = [f"Actor {name} raised:\n{_told(error)}" for name, error in run.errors.items()]
         more = [f"... and {len(texts) - 3} more actors raised."] if len(texts) > 3 else []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pytest_publishrace.postgres.locks import Footprint
 from pytest_publishrace.race.model import LATE_REPLY, Choice, Event, Model, State, Status
-from pytest_publishrace.race.shards import Share
+from pytest_publishrace.race.shards import Share, Turns
 
 Plan = list[Choice]
 
@@ -21,8 +21,7 @@ class _Place(NamedTuple):
     choice: Choice | None = None
     parent: "_Place | None" = None
     faulted: bool = False
-    turns: int = 0
-    """Steps so far that count towards the shard's cut."""
+    turns: Turns = ()
 
     def plan(self, *then: Choice) -> Plan:
         choices, place = list(reversed(then)), self
@@ -128,9 +127,8 @@ class Search:
             if noticed and not private:
                 return place
             noticed = noticed or not private
-            place, before = self._moved(place, choice, event), place
-            share = self._share
-            if share and share.rejects(before.turns, place.turns, event, place.state):
+            place, turns = self._moved(place, choice, event), place.turns
+            if self._share and place.turns != turns and not self._share.owns(place.turns):
                 return None
             if event.status is not Status.READY or (noticed and self._all_public(place)):
                 return place
@@ -153,7 +151,7 @@ class Search:
 
     def _moved(self, place: _Place, choice: Choice, event: Event) -> _Place:
         state = self.model.after(place.state, choice.lane, event)
-        turns = place.turns + bool(self._share and self._share.counts(event))
+        turns = self._share.turns_after(place.turns, choice.lane, event) if self._share else ()
         return _Place(state, choice, place, place.faulted or bool(choice.fault), turns)
 
     def _event(self, place: _Place, choice: Choice) -> Generator[Plan, None, Event]:

@@ -69,17 +69,19 @@ class Settling:
             lambda: arrivals or also() or not all(actor.running for actor in owing), seconds
         )
 
-    def pass_background(self) -> bool:
-        tickets, self.attribution.background = self.attribution.background, []
+    def pass_background(self, builds_too: bool = False) -> bool:
+        held = self.attribution.background
+        tickets = [ticket for ticket in held if builds_too or not ticket.outlasting]
         for ticket in tickets:
+            held.remove(ticket)
             self._traffic.let_pass(ticket)
         return bool(tickets)
 
-    def threads_that_ran(self) -> list[int]:
+    def helpers(self) -> list[int]:
+        """The threads that may have work from an actor: those that ran, and any that polls."""
+        if self._habits.background:
+            return list(self._times)
         return [t for t, used in self._times.items() if used != self._times_at_start.get(t)]
-
-    def new_threads(self) -> list[int]:
-        return [thread for thread in self._times if thread not in self._times_at_start]
 
     def _note_times(self) -> None:
         self._times = self._traffic.activity.thread_times(self._ours)
@@ -137,7 +139,7 @@ class Settling:
         if any(call.awaits_follow_up() for call in lane.calls):
             return self._limit
         has_worked = lane.is_main or lane.last_signature
-        alarms = activity.next_alarms(self.threads_that_ran()) if has_worked else 0.0
+        alarms = activity.next_alarms(self.helpers()) if has_worked else 0.0
         return alarms and alarms + self._habits.grace
 
     def _note_waking(self, silence: Silence, now: float, caused: bool) -> None:

@@ -225,7 +225,7 @@ class Stage:
             left = started + self._arena.patience() - time.monotonic()
             if left <= 0:
                 raise Stuck("Nobody can move.")
-            self.settling.pass_background()
+            self.settling.pass_background(builds_too=True)
             links = [other.link for other in self.waits.lanes if other.link]
             self.settling.wait_for_news(left, lambda links=links: not all(k.busy for k in links))  # type: ignore[misc]
             self.settling.settle(lane, caused=False)

@@ -209,7 +209,7 @@ class Traffic:
                 return False
 
     def drain(self, seconds: float, linger: Callable[[], float], periodic: set[int]) -> bool:
-        """Let everything pass until the application rests. Say whether a timer brought more.
+        """Let everything pass until the application rests. Say whether there was any news.
 
         Work that keeps coming is added to `periodic`, and is not waited for.
         """
@@ -226,13 +226,13 @@ class Traffic:
                 rested_at = rested_at or time.monotonic() + linger()
                 if time.monotonic() >= rested_at:
                     self.arrivals.extend(tickets)
-                    return late
+                    break
             passed |= signatures
             for ticket in tickets:
                 self.let_pass(ticket)
             if not tickets:
                 self.wait(lambda: self.arrivals, rested_at - time.monotonic())
-        return late
+        return bool(rounds)
 
     def _is_blocked(self, link: Link) -> bool:
         return bool(link.pid and self.monitor.blockers(link.pid))
@@ -254,9 +254,10 @@ class Traffic:
             waits = bool(use.locks.advisory)
         else:
             waits = kind in (Kind.WORK, Kind.PING)
-            if kind is Kind.BEGIN:
+            if waits:
+                self.statements.add(signature)
+            elif kind is Kind.BEGIN:
                 use.begin = request.statement.sql
         if waits:
-            self.statements.add(signature)
             self.arrivals.append(Ticket(signature, link))
         return waits

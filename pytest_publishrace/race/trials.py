@@ -129,8 +129,8 @@ class Trials:
 
     def _drain(self, stage: Stage) -> None:
         settling = stage.settling
-        if settling.pass_background() or self.arena.background:
-            self.arena.drain_afterwork(settling.new_threads)
+        if settling.pass_background(builds_too=True) or self.arena.background:
+            self.arena.drain_afterwork(settling.helpers)
 
 
 def _doing(stage: Stage, actor: Actor) -> str:
