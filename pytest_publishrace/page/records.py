@@ -4,11 +4,11 @@ from typing import Any
 
 import pytest
 
-from pytest_publishrace.race.table import cell_of, lane_names, printable, stretches
+from pytest_publishrace.race.table import abridged, cell_of, lane_names, printable, stretches
 from pytest_publishrace.race.timeline import Run
 
 Record = dict[str, Any]
-LONGEST_TEXT = 6000
+LONGEST_TEXT, LONGEST_UNFOLDED = 6000, 300
 
 
 def attach(
@@ -49,10 +49,12 @@ def _lanes(run: Run) -> Record:
     names, steps = lane_names(run), run.steps
 
     def drawn(index: int) -> Record:
-        step = steps[index]
+        step, cell = steps[index], cell_of(steps[index])
+        is_long = len(cell.text) > LONGEST_UNFOLDED
         failed = step.request and step.request.error
         return {
-            **{part: _shortened(text) for part, text in cell_of(step)._asdict().items()},
+            **{part: _shortened(text, LONGEST_TEXT) for part, text in cell._asdict().items()},
+            "gist": _shortened(abridged(cell.text), LONGEST_UNFOLDED) if is_long else "",
             "number": index + 1,
             "lane": names.index(step.actor),
             "kind": "wait" if step.waits_for else "error" if failed else step.kind,
@@ -69,6 +71,6 @@ def _lanes(run: Run) -> Record:
     }
 
 
-def _shortened(text: str) -> str:
-    half = LONGEST_TEXT // 2
-    return text if len(text) <= LONGEST_TEXT else f"{text[:half]} ... {text[-half:]}"
+def _shortened(text: str, longest: int) -> str:
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[:half]} ... {text[-half:]}"

@@ -162,13 +162,13 @@ def _lines(step: Step, width: int) -> list[str]:
     cell = cell_of(step)
     text = f"!! {cell.text}" if step.kind == "fault" else cell.text
     if len(text) > 3 * width:
-        text = _abridged(text)
+        text = abridged(text)
     where = cell.where if len(cell.where) + 5 <= width else cell.where.rpartition("/")[2]
     parts = [("", cell.begin), ("", text), ("  ", cell.params), ("  -> ", cell.outcome)]
     return [line for part in [*parts, ("  at ", where)] for line in _wrapped(*part, width)]
 
 
-def _abridged(sql: str) -> str:
+def abridged(sql: str) -> str:
     """An ORM lists every column, and names the table before each one."""
     sql = _MANY_COLUMNS.sub(r"\1 \2, ...", sql)
     tables = set(_TABLE_PREFIX.findall(sql)) - {""}

@@ -53,6 +53,7 @@ TESTS = f"""
             with shop.pool.connection() as conn:
                 for number in range(9):
                     conn.execute("SELECT sold FROM stock WHERE sold = %s", [number])
+                conn.execute("SELECT " + "sold, " * 60 + "sold FROM stock")
 
         def check(run):
             assert not run.fault or len(run.steps) < 15
@@ -125,6 +126,7 @@ def test_page_and_junit_of_a_mixed_run(project, workers, family):
         assert part in sales
     assert "waits for a lock held by" in about("test_lock", page.failures)
     assert re.search(r"\d steps, \d+ to \d+", about("test_fault", page.failures))
+    assert "sold, ... FROM stock in full SELECT sold, sold," in about("test_fault", page.failures)
     assert "Fault: dies here" in about("test_fault", page.failures)
     assert "No SQL reached the proxy" in about("test_no_sql", page.failures)
     assert "forced switch" not in about("test_caught_then_wrong", page.failures)
