@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack
 from datetime import timedelta
 from functools import cached_property
@@ -13,6 +14,7 @@ import psycopg
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.clock import advance
+from pytest_publishrace.postgres.login import proxy_password
 from pytest_publishrace.postgres.proxy import Proxy
 from pytest_publishrace.postgres.upstream import CONNECT_TIMEOUT, Upstream
 
@@ -42,12 +44,12 @@ class RaceDb:
 
     @property
     def dsn(self) -> str:
-        """The URL for the application. It leads through the proxy."""
-        user, password, name = (
-            quote(part, safe="")
-            for part in (self.address.user, self.address.password, self.address.dbname)
-        )
-        return _Url(f"postgresql://{user}:{password}@127.0.0.1:{self.proxy.port}/{name}")
+        """The URL for the application. It leads through the proxy, and so does its password."""
+        user, name = quote(self.address.user, safe=""), quote(self.address.dbname, safe="")
+        url = f"postgresql://{user}:{proxy_password()}@127.0.0.1:{self.proxy.port}/{name}"
+        # Drivers read this variable, which is meant for the server.
+        insists_on_tls = os.environ.get("PGSSLMODE", "prefer") not in ("disable", "allow", "prefer")
+        return _Url(url + "?sslmode=disable" * insists_on_tls)
 
     def execute(self, sql: Any, params: Any = None) -> psycopg.Cursor[Any]:
         """Run SQL for set-up or a check: autocommit, and never scheduled."""
@@ -76,10 +78,10 @@ class RaceDb:
     @cached_property
     def proxy(self) -> Proxy:
         if self.address.ours:
-            upstream = Upstream(self.address, self.address.host, self.address.port, tls=False)
+            upstream = Upstream(self.address)
         else:
-            info, tls = self._direct.info, self._direct.pgconn.ssl_in_use
-            upstream = Upstream(self.address, info.host, info.port, tls)
+            route = self._direct.pgconn
+            upstream = Upstream(self.address, route.hostaddr.decode(), route.ssl_in_use)
         proxy = Proxy(upstream)
         self._cleanup.callback(proxy.close)
         return proxy

@@ -8,10 +8,12 @@ import select
 import selectors
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from pytest_publishrace.postgres import wire
 from pytest_publishrace.postgres.link import Link
 from pytest_publishrace.postgres.requests import Request
 from pytest_publishrace.postgres.upstream import Upstream
@@ -31,6 +33,8 @@ class Proxy:
         """Grows with any traffic."""
         self.failure: OSError | None = None
         """Why a connection could not be accepted."""
+        self._spare = socket.socket()
+        """A descriptor with which to turn a client away when there is no other."""
         self._gate: Gate | None = None
         self._selector = selectors.DefaultSelector()
         self._bell, self._rope = socket.socketpair()
@@ -66,6 +70,7 @@ class Proxy:
             self.wake()
             with self._loop:
                 try:
+                    self.failure = None
                     self.set_gate(gate)
                     yield
                 finally:
@@ -75,7 +80,7 @@ class Proxy:
         self._gate = gate
         for link in list(self.links):
             link.gate = partial(gate, link) if gate else None
-            if not gate and (link.withheld or link.queue):
+            if not gate and link.holds_something:
                 link.deliver()
                 link.pump()
 
@@ -85,7 +90,7 @@ class Proxy:
             for link in list(self.links):
                 link.close()
         self.thread.join()
-        for resource in (self._selector, self._listener, self._bell, self._rope):
+        for resource in (self._selector, self._listener, self._spare, self._bell, self._rope):
             resource.close()
 
     def _relay(self) -> None:
@@ -101,19 +106,33 @@ class Proxy:
 
     def _accept(self) -> None:
         try:
-            sock, _ = self._listener.accept()
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link = Link(sock, self._selector, self._upstream, self._note)
+            sock, (_, port) = self._listener.accept()
         except (BlockingIOError, ConnectionError):
             return
         except OSError as problem:
             self.failure = problem
-            return
+            return self._turn_away(problem)
+        with suppress(OSError):  # on macOS, if the client has already gone
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        link = Link(sock, port, self._selector, self._upstream, self._note)
         link.gate = partial(self._gate, link) if self._gate else None
         self.links[link] = None
+
+    def _turn_away(self, problem: OSError) -> None:
+        """Left waiting, the client would hang and the listener would wake us without end."""
+        self._spare.close()
+        try:
+            with self._listener.accept()[0] as sock:
+                reason = f"publishrace's proxy cannot accept a connection: {problem}"
+                sock.send(wire.Refusal("53300", reason).message)
+        except OSError:
+            time.sleep(0.05)  # another thread took the descriptor
+        with suppress(OSError):
+            self._spare = socket.socket()
 
     def _note(self, link: Link) -> None:
         self.changes += 1
         (self.busy.add if link.busy else self.busy.discard)(link)
-        if link.closed:
+        if link.closed and not link.client:
+            self.failure = self.failure or link.failure
             self.links.pop(link, None)

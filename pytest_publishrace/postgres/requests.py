@@ -1,11 +1,16 @@
 """Groups a client's messages into requests of at most one statement each. No I/O."""
 
+import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from pytest_publishrace.postgres import wire
 from pytest_publishrace.postgres.statements import LONGEST_SQL, Shape, shape_of
 
 LARGEST_BATCH = 2**20
+MOST_NAMES = 10_000
+"""Statements, or portals, that are remembered. SQL and commits end them without a message."""
+_WRITES = re.compile(rb"\s*(?:insert|update|delete|merge)\b", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -46,8 +51,9 @@ class Request:
 
     @property
     def changed_rows(self) -> bool:
-        writes = (b"INSERT", b"UPDATE", b"DELETE", b"MERGE")
-        return any(tag.startswith(writes) and not tag.endswith(b" 0") for tag in self.tags)
+        if self.rows and not self.tags and self.statement:  # a row limit leaves out the tag
+            return bool(_WRITES.match(self.statement.sql))
+        return any(_WRITES.match(tag) and not tag.endswith(b" 0") for tag in self.tags)
 
     @property
     def shape(self) -> Shape:
@@ -70,6 +76,16 @@ class Batcher:
         self._messages: list[bytes] = []
         self._size = 0
 
+    @property
+    def waiting(self) -> bool:
+        return self._size > 0
+
+    def drain(self) -> list[Request]:
+        """What has come so far, although the client has not asked for an answer."""
+        if self._messages:
+            self._close()
+        return self._take()
+
     def feed(self, raw: bytes) -> list[Request]:
         kind = raw[:1]
         if kind in b"SH":
@@ -82,11 +98,13 @@ class Batcher:
         self._messages.append(raw)
         self._size += len(raw)
         self._note(kind, raw, self._open)
-        asks = kind in b"QFcf"
-        overflows = self._size > LARGEST_BATCH and kind in b"dE"
-        if asks or overflows or kind == b"E":
+        # A large statement stays with its Execute.
+        can_end = kind in b"dE" or len(self._messages) > 8
+        if kind in b"QFcf" or (can_end and self._size > LARGEST_BATCH):
+            return self.drain()
+        if kind == b"E":
             self._close()
-        return self._take() if asks or overflows else []
+        return []
 
     def _note(self, kind: bytes, raw: bytes, request: Request) -> None:
         if kind in b"PBDEC":
@@ -97,11 +115,11 @@ class Batcher:
         elif kind == b"P":
             name, at = wire.text_at(raw, 5)
             sql, at = wire.text_at(raw, at)
-            self._prepared[name] = Prepared(sql[:LONGEST_SQL], wire.type_oids(raw, at))
+            _remember(self._prepared, name, Prepared(sql[:LONGEST_SQL], wire.type_oids(raw, at)))
         elif kind == b"B":
             portal, at = wire.text_at(raw, 5)
             statement = self._prepared.get(wire.text_at(raw, at)[0], _UNKNOWN)
-            self._portals[portal] = statement, raw[:LONGEST_SQL]
+            _remember(self._portals, portal, (statement, raw[:LONGEST_SQL]))
         elif kind == b"E":
             portal = wire.text_at(raw, 5)[0]
             request.statement, request.bind = self._portals.get(portal, (_UNKNOWN, b""))
@@ -112,7 +130,7 @@ class Batcher:
         elif kind == b"F":
             request.statement, request.simple = _FUNCTION_CALL, True
         elif kind in b"cf":
-            request.statement = COPY_DATA
+            request.statement, request.ending = COPY_DATA, wire.FLUSH
 
     def _close(self) -> None:
         self._open.body = b"".join(self._messages)
@@ -122,3 +140,10 @@ class Batcher:
     def _take(self) -> list[Request]:
         batch, self._batch, self._size = self._batch, [], 0
         return batch
+
+
+def _remember(names: dict[bytes, Any], name: bytes, value: object) -> None:
+    names.pop(name, None)
+    names[name] = value
+    if len(names) > MOST_NAMES:
+        del names[next(iter(names))]

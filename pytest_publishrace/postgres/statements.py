@@ -10,8 +10,13 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-LONGEST_SQL = 4000
+from pytest_publishrace.postgres.sql_text import has_inner_semicolon, statements_in
+
+LONGEST_SQL = 8000
 """Bytes of a statement that are looked at and kept."""
+LONGEST_SCRIPT = 2**20
+"""A longer string with a semicolon in it commits when Postgres would commit it."""
+_LONGEST_OUTLINE = 500
 
 
 class Kind(Enum):
@@ -26,54 +31,104 @@ class Kind(Enum):
     PING = auto()
 
 
+class Hold(Enum):
+    """How the commit of a simple query can wait without a change to its meaning."""
+
+    NOT = auto()
+    BEFORE_SYNC = auto()
+    """One statement means the same in the extended protocol, where Sync commits it."""
+    IN_A_BLOCK = auto()
+    """Several run as if between BEGIN and COMMIT anyway."""
+    BEFORE_ITS_COMMIT = auto()
+    """The string is a whole transaction."""
+
+
 class Shape(NamedTuple):
     kind: Kind
     signature: int
     """The same for two statements that differ only in their values."""
-    can_wrap: bool
-    """It means the same inside BEGIN and COMMIT, or fails there before it has an effect."""
+    hold: Hold
 
 
 def _pattern(text: str) -> re.Pattern[bytes]:
     return re.compile(text.encode(), re.IGNORECASE | re.DOTALL | re.VERBOSE)
 
 
+_GIVEN = r"(?:'[^'\\]*'|\$?\d+)(?:::\w+)?"
+_COLUMN = r"[\w.:]+(?:\ as\ \w+)?"
+_TYPE_IS = rf"""[\w.]+\ (?:=|in)\ (?:{_GIVEN} | (?:to_regtype)?\({_GIVEN}(?:,\ ?{_GIVEN})*\))"""
+# A driver asks how a type is built. Whether one exists is a migration's question.
+_TYPE_LOOKUP = rf"""select\ (?=.*(?:typarray|typelem)|t\.oid,\ t\.typname\ )
+    {_COLUMN}(?:,\ {_COLUMN})*\ from\ (?:pg_catalog\.)?pg_type(?:\ as)?(?:\ t)?
+    (?:(?:\ left|\ inner)?\ join\ (?:pg_catalog\.)?pg_(?:namespace|range)(?:\ as)?\ \w+
+        \ on\ \(?[\w.]+\ =\ [\w.]+\)?)?
+    \ where\ {_TYPE_IS}(?:\ (?:and|or)\ {_TYPE_IS})*(?:\ order\ by\ [\w.]+)?"""
 _KINDS = {
     Kind.SESSION: _pattern(
-        r"""| (deallocate|show|reset|set(?!\s+constraints)) \s .* | close\ all
-        | select\ (pg_catalog\.)?(version|current_schema)\(\)
-        | select\ set_config\('(timezone|jit)',[^()]*\)
-        | select\ current_setting\('jit'\)\ as\ cur,\ set_config\('jit',[^()]*\)\ as\ new"""
+        rf"""(?:deallocate|show|reset|set(?!\ (?:constraints|transaction\ snapshot)))\ .*
+        | close\ all | select\ (?:pg_catalog\.)?(?:version|current_schema)\(\)
+        | select\ (?:current_setting\('jit'\)\ as\ cur,\ )?(?:pg_catalog\.)?
+            set_config\('(?:timezone|jit|search_path)',\ ?{_GIVEN},\ ?false\)(?:\ as\ new)?
+        | {_TYPE_LOOKUP}
+        | with\ recursive\ typeinfo_tree\(\ oid,\ ns,\ name,\ kind,\ basetype,\ elemtype,
+            (?!.*\b(?:insert|update|delete|merge)\b).*\ from\ typeinfo_tree\ order\ by\ depth\ desc
+        """
     ),
-    Kind.BEGIN: _pattern(r"(begin|start\s+transaction) [\w\s,]*"),
+    Kind.BEGIN: _pattern(r"(?:begin|start\ transaction)(?:\ [\w\ ,]*)?"),
     Kind.RESET: _pattern(r"discard\ \w+ | unlisten\ \* | select\ pg_advisory_unlock_all\(\)"),
-    Kind.END: _pattern(r"(commit|end|rollback|abort) (\s+(work|transaction))?"),
-    Kind.PING: _pattern(r"select\ 1"),
+    Kind.END: _pattern(r"(?:commit|end|rollback|abort)(?:\ (?:work|transaction))?"),
+    Kind.PING: _pattern(r"select\ 1(?:\ ?\+\ ?1)?(?:\ as\ \w+)?"),
 }
-_COMMENT = _pattern(r"('[^']*') | /\*.*?\*/ | --[^\n]*")
 _VALUE = _pattern(r"(?:'[^']*(?:'|$))+ | -?\b\d[\w.]* | \b[a-z_]\w{0,63}?\d{3}\w*")
 _LIST = _pattern(r"\?(\s*,\s*\$?\?)+")
 _NAMED = _pattern(r"savepoint|release|rollback\s+to|declare|fetch|move|close")
-_WRAPPED = _pattern(
-    r"\(|(select|insert|update|delete|merge|with|execute|call|do|create|alter|drop|truncate)\b"
+_COMMIT = _pattern(r"(?:commit|end)(?:\s+(?:work|transaction))?")
+# They end or need a transaction block, or differ between the two protocols.
+_CAN_WAIT = _pattern(
+    r"""(?!(?:begin|start|commit|end|rollback|abort|savepoint|release|prepare|copy|fetch)\b)
+    [a-z(]"""
 )
 
 
 @lru_cache(maxsize=1024)
 def shape_of(sql: bytes) -> Shape:
     """`sql` has at most LONGEST_SQL bytes."""
-    text = _COMMENT.sub(rb"\1", sql).strip()
+    texts = _texts(sql)
+    text = sql.strip() if texts is None else b";".join(texts)
     named = _NAMED.match(text)
-    outline = named[0] if named else _LIST.sub(b"?", _VALUE.sub(b"?", text))[: LONGEST_SQL // 8]
-    kind = _kind_of(text) if len(sql) < LONGEST_SQL else Kind.WORK
-    return Shape(kind, zlib.crc32(outline), bool(_WRAPPED.match(text)))
+    outline = named[0] if named else _LIST.sub(b"?", _VALUE.sub(b"?", text))[:_LONGEST_OUTLINE]
+    kind = Kind.WORK if texts is None or len(sql) >= LONGEST_SQL else _kind_of(texts)
+    return Shape(kind, zlib.crc32(outline), _hold(sql, texts))
 
 
-def _kind_of(text: bytes) -> Kind:
-    kinds = {
-        next((kind for kind, known in _KINDS.items() if known.fullmatch(part.strip())), Kind.WORK)
-        for part in text.split(b";")
-    } - {Kind.SESSION}
+def hold_of(sql: bytes) -> Hold:
+    """For a string of any length."""
+    if len(sql) <= LONGEST_SQL or not has_inner_semicolon(sql):
+        return shape_of(sql[:LONGEST_SQL]).hold
+    return _hold(sql, _texts(sql)) if len(sql) <= LONGEST_SCRIPT else Hold.NOT
+
+
+def _texts(sql: bytes) -> list[bytes] | None:
+    statements = statements_in(sql)
+    return None if statements is None else [statement.text for statement in statements]
+
+
+def _kind_of(texts: list[bytes]) -> Kind:
+    kinds = set()
+    for text in texts:
+        text = b" ".join(text.split())
+        kinds.add(next((kind for kind, one in _KINDS.items() if one.fullmatch(text)), Kind.WORK))
+    kinds.discard(Kind.SESSION)
     if len(kinds) > 1:
         return Kind.WORK
     return kinds.pop() if kinds else Kind.SESSION
+
+
+def _hold(sql: bytes, texts: list[bytes] | None) -> Hold:
+    if texts is None:
+        texts = [] if has_inner_semicolon(sql) else [sql.lstrip()]
+    if texts and all(map(_CAN_WAIT.match, texts)):
+        return Hold.BEFORE_SYNC if len(texts) == 1 else Hold.IN_A_BLOCK
+    is_whole = len(texts) > 2 and _kind_of(texts[:1]) is Kind.BEGIN and _COMMIT.fullmatch(texts[-1])
+    can_wait = is_whole and all(map(_CAN_WAIT.match, texts[1:-1]))
+    return Hold.BEFORE_ITS_COMMIT if can_wait else Hold.NOT

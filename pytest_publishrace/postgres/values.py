@@ -1,6 +1,9 @@
 """A statement's parameters as text, for reports."""
 
-from psycopg.adapt import Transformer
+import json
+from contextlib import suppress
+
+from psycopg.adapt import PyFormat, Transformer
 from psycopg.pq import Format
 
 from pytest_publishrace.postgres import wire
@@ -8,6 +11,7 @@ from pytest_publishrace.postgres.requests import Request
 
 LONGEST_VALUE = 200
 _NOT_QUOTED = {16, 20, 21, 23, 700, 701, 1700}  # boolean and the numbers
+_JSON = {114, 3802}
 
 
 def parameters_of(request: Request) -> list[str]:
@@ -28,11 +32,14 @@ def _literal(value: bytes | None, binary: bool, oid: int) -> str:
 
 
 def _from_binary(value: bytes, oid: int) -> str:
-    try:
-        loaded = Transformer().get_loader(oid, Format.BINARY).load(value)
-    except Exception:  # the value is cut short, or is the application's own mistake
-        loaded = value
-    if isinstance(loaded, bytes):
-        text = loaded.decode(errors="replace")
-        return text if text.isprintable() and "\ufffd" not in text else "\\x" + loaded.hex()
-    return str(loaded)
+    # The value may be cut short, or be the application's own mistake.
+    with suppress(Exception):
+        adapters = Transformer()
+        loaded = adapters.get_loader(oid, Format.BINARY).load(value)
+        if isinstance(loaded, bool) or oid in _JSON:
+            return json.dumps(loaded, ensure_ascii=False)
+        if not isinstance(loaded, bytes):
+            dumped = adapters.get_dumper(loaded, PyFormat.TEXT).dump(loaded)
+            return bytes(dumped or b"").decode().strip()
+    text = value.decode(errors="replace")
+    return text if text.isprintable() and "\ufffd" not in text else "\\x" + value.hex()

@@ -5,7 +5,8 @@ A message is kept as its raw bytes, so forwarding it cannot change it.
 
 import struct
 
-LARGEST_MESSAGE = 2**30  # Postgres's own limit
+LARGEST_MESSAGE = 2**28
+"""One row, statement or set of parameters. It is kept in memory whole."""
 LARGEST_STARTUP = 10_000
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
 FROM_CLIENT = b"BCDEFHPQSXcdfp"
@@ -15,8 +16,19 @@ _int32 = struct.Struct("!i").unpack_from
 _int16 = struct.Struct("!H").unpack_from
 
 
-class Malformed(Exception):
+class Refusal(Exception):
+    """Ends one connection, and tells its client why."""
+
+    def __init__(self, code: str, text: str) -> None:
+        super().__init__(text)
+        self.message = error(code, text, "FATAL")
+
+
+class Malformed(Refusal):
     """The peer does not speak the protocol."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__("08P01", f"publishrace's proxy received {what}")
 
 
 class Framer:
@@ -51,8 +63,14 @@ class Framer:
 
     def _size(self, data: bytes, start: int) -> int:
         length: int = _int32(data, start + 1)[0]
-        if data[start] not in self._kinds or not 4 <= length <= LARGEST_MESSAGE:
+        if data[start] not in self._kinds or length < 4:
             raise Malformed(f"a message of type {data[start]} and length {length}")
+        if length > LARGEST_MESSAGE:
+            raise Refusal(
+                "54000",
+                f"publishrace's proxy passes a row or a statement with its parameters of up to "
+                f"{LARGEST_MESSAGE >> 20} MiB, and this one has {length} bytes",
+            )
         return length + 1
 
     def _startup_size(self, data: bytes, start: int) -> int:
@@ -68,12 +86,19 @@ def message(kind: bytes, body: bytes = b"") -> bytes:
 
 SYNC = message(b"S")
 FLUSH = message(b"H")
+TERMINATE = message(b"X")
 IDLE = message(b"Z", b"I")
 ASK_FOR_SSL = struct.pack("!ii", 8, SSL_REQUEST)
+_RUN_UNNAMED = message(b"B", bytes(8)) + message(b"D", b"P\0") + message(b"E", bytes(5))
 
 
 def query(sql: bytes) -> bytes:
     return message(b"Q", sql + b"\0")
+
+
+def extended(sql: bytes) -> bytes:
+    """What `query` asks for, without the commit. It has four replies."""
+    return message(b"P", b"\0" + sql + bytes(3)) + _RUN_UNNAMED
 
 
 def aside(sql: bytes) -> bytes:
@@ -103,15 +128,20 @@ def startup_code(raw: bytes) -> int:
     return int.from_bytes(raw[4:8])
 
 
+def startup(version: int, parameters: dict[bytes, bytes]) -> bytes:
+    pairs = b"".join(b"%s\0%s\0" % pair for pair in parameters.items())
+    return message(b"", version.to_bytes(4) + pairs + b"\0")
+
+
+def startup_parameters(raw: bytes) -> dict[bytes, bytes]:
+    words = raw[8:].split(b"\0")
+    if startup_code(raw) >> 16 != 3 or words[-2:] != [b"", b""] or len(words) % 2:
+        raise Malformed("a start-up packet that is not of protocol 3")
+    return dict(zip(words[:-2:2], words[1:-2:2], strict=True))
+
+
 def backend_pid(raw: bytes) -> int:
     return int.from_bytes(raw[5:9])
-
-
-def without_channel_binding(raw: bytes) -> bytes:
-    """The client has no TLS channel to bind, and libpq refuses an offer that it cannot use."""
-    if raw[5:9] != b"\0\0\0\x0a":
-        return raw
-    return message(b"R", raw[5:].replace(b"SCRAM-SHA-256-PLUS\0", b""))
 
 
 def text_at(raw: bytes, start: int) -> tuple[bytes, int]:
