@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import pytest
 
@@ -70,7 +71,14 @@ class _Django:
 
     @pytest.fixture
     def _publishrace_django(self, race_db: Any, django_db_blocker: Any) -> Iterator[None]:
-        with django_db_blocker.unblock(), _connected_to(race_db.dsn):
+        from pytest_publishrace.hooks.django_requests import separate_requests
+
+        with (
+            django_db_blocker.unblock(),
+            _connected_to(race_db.dsn),
+            pytest.MonkeyPatch.context() as patch,
+        ):
+            separate_requests(patch)
             yield
 
 
@@ -112,7 +120,7 @@ def _connected_to(dsn: str) -> Iterator[None]:
     options = conninfo_to_dict(dsn)
     login = {setting: options.pop(keyword, "") for setting, keyword in _LOGIN.items()}
     ensure_connection = BaseDatabaseWrapper.ensure_connection
-    moved = set()
+    moved: WeakSet[Any] = WeakSet()
 
     def ensure_ours(wrapper: Any) -> None:
         if wrapper not in moved:

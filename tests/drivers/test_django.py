@@ -20,7 +20,7 @@ def add_settings(site, text):
 def test_races_need_no_set_up(site):
     site.makeconftest(COUNT_MIGRATIONS)
     result = site.runpytest_subprocess("race_tests.py")
-    result.assert_outcomes(passed=8, errors=3)
+    result.assert_outcomes(passed=11, errors=3)
     for cause in ("@pytest.mark.django_db", "The `db` fixture", "django.test.TestCase"):
         result.stdout.fnmatch_lines(
             [f"{cause} wraps this test in one transaction*transaction=True*"]
