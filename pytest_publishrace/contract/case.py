@@ -34,7 +34,7 @@ class Case:
         return f"test_{prefix}{self.function.__name__}{variant}"
 
     def reason_to_skip(self, extras: Extras) -> str | None:
-        if self.number in extras.skip:
+        if self.number and self.number in extras.skip:
             return f"the target skips rule {self.number}: {extras.skip[self.number]}"
         if self.needs and not getattr(extras, self.needs):
             return f"rule {self.number} needs the target's optional `{self.needs}`"

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+import traceback
 from pathlib import Path
 from typing import cast
 
@@ -50,6 +51,10 @@ def _import(name: str, folder: Path) -> object:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         raise PublishraceError(f"cannot import {module_name} from {folder}: {error}") from error
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+        lines = [*traceback.format_list(frames), *traceback.format_exception_only(error)]
+        raise PublishraceError(f"importing {module_name} failed:\n{''.join(lines)}") from error
     if not hasattr(module, attribute):
         raise PublishraceError(f"{module_name} ({module.__file__}) has no {attribute!r}")
     found = getattr(module, attribute)

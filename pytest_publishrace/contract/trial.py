@@ -12,7 +12,7 @@ from pytest_publishrace.contract.sizes import Sizes
 from pytest_publishrace.contract.stage import Stage
 from pytest_publishrace.contract.target import ACCEPTED, Answer, Status
 from pytest_publishrace.contract.waiting import eventually, expect, in_background
-from pytest_publishrace.errors import Inconclusive, PublishraceError
+from pytest_publishrace.errors import Inconclusive, PublishraceError, RaceFound
 from pytest_publishrace.orchestrator import Deploy
 from pytest_publishrace.race.api import MOST_IN_ORDER, Race
 
@@ -235,14 +235,20 @@ class Trial:
         """`shallow` is for races with very many orders, of which the simplest show the fault."""
         self.race.settle()
         common = {"check": check, "reset": self.extras.reset, "timeout": self.patience, **more}
-        if way == "burst":
-            return self.race.burst(actors, rounds=self.sizes.rounds, **common)
-        budget = max(self.sizes.budget // 30, 1) if shallow else self.sizes.budget
-        while budget < self.sizes.budget:
-            with suppress(Inconclusive):  # too few runs to try each single switch or fault
-                return self.race.explore(actors, budget=budget, **common)
-            budget *= 3
-        return self.race.explore(actors, budget=self.sizes.budget, **common)
+        try:
+            if way == "burst":
+                return self.race.burst(actors, rounds=self.sizes.rounds, **common)
+            budget = max(self.sizes.budget // 30, 1) if shallow else self.sizes.budget
+            while budget < self.sizes.budget:
+                with suppress(Inconclusive):  # too few runs to try each single switch or fault
+                    return self.race.explore(actors, budget=budget, **common)
+                budget *= 3
+            return self.race.explore(actors, budget=self.sizes.budget, **common)
+        except RaceFound as found:
+            for error in found.run.errors.values() if found.run else ():
+                if isinstance(error, PublishraceError):  # the target's mistake, not the app's
+                    raise error from None
+            raise
 
 
 def told(answers: Sequence[Answer]) -> str:

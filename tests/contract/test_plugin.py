@@ -15,12 +15,12 @@ MINIMAL = """
         publish_as_workspace = publish_as_agent = failure_subject = None
         skip = {11: "apps go down on purpose"}
 
-        def publish(self, project, slug):
-            self.calls = getattr(self, "calls", 0) + 1
-            return super().publish(project, slug)
-
         def log(self):
             return "a line of the log"
+
+    class Careless(Minimal):
+        def publish(self, project, slug):
+            return "ok"
 
     class Dead(Minimal):
         starts = 0
@@ -40,12 +40,12 @@ def test_the_reference_passes_in_an_empty_folder_on_two_workers(pytester):
 
 def test_legacy_fails_the_rules_that_it_breaks(pytester):
     result = pytester.runpytest(
-        *QUICK, "--publishrace-target=legacy", "-k", "not burst", "--junitxml=out.xml"
+        *QUICK, "--publishrace-target=legacy", "-k", "not burst and not model", "--junitxml=out.xml"
     )
     failed = {
         case.find("*/property[@name='publishrace_rule']").get("value")
         for case in ElementTree.parse(pytester.path / "out.xml").iter("testcase")
-        if case.find("failure") is not None and "model" not in case.get("name")
+        if case.find("failure") is not None
     }
     assert sorted(map(int, failed)) == [1, 2, 3, 4, 6, 7, 8, 9, 10, 13, 14, 16]
     result.stdout.fnmatch_lines(
@@ -84,11 +84,20 @@ def test_a_failed_start_is_tried_once_and_shows_the_log(pytester):
     result.stdout.fnmatch_lines(["a line of the log"])
 
 
+def test_a_mistake_in_the_target_is_no_verdict_on_the_application(pytester):
+    pytester.makepyfile(mine=MINIMAL)
+    result = pytester.runpytest(*QUICK, "--publishrace-target=mine:Careless", "-k", "rule_01")
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines(["Rule 1 could not be checked: *returned 'ok', not Answer"])
+    result.stdout.no_fnmatch_line("*is broken*")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         ("--publishrace-target=referense", "give reference, legacy, module:name"),
         ("--publishrace-target=nowhere:Target", "cannot import nowhere"),
+        ("--publishrace-target=faulty:Target", "ZeroDivisionError"),
         ("--publishrace-target=json:Target", "has no 'Target'"),
         ("--publishrace-target=json:JSONDecoder", "has no method start, stop"),
         ("--publishrace-target=json:loads", "without arguments"),
@@ -99,6 +108,7 @@ def test_a_failed_start_is_tried_once_and_shows_the_log(pytester):
     ],
 )
 def test_a_bad_option_is_a_usage_error(pytester, arguments, words):
+    pytester.makepyfile(faulty="1 / 0")
     result = pytester.runpytest(*QUICK, *arguments.split())
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert words in result.stderr.str()

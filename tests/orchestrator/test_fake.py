@@ -157,7 +157,7 @@ def test_an_unknown_route_fails_a_test_that_never_counts(pytester):
             client.getresponse().read()
             client.close()
     """)
-    result = pytester.runpytest("-p", "no:django")
+    result = pytester.runpytest("-p", "no:django", "-p", "no:asyncio")
     result.assert_outcomes(passed=1, errors=1)
     result.stdout.fnmatch_lines(["*did not understand GET '/deploy'*"])
 

@@ -69,8 +69,7 @@ def a_frozen_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
     def successor_stands(run: Any) -> None:
         if not run.fault or not was_building[-1] or not run.results[1 - run.fault.actor].won:
             return
-        earlier = itertools.takewhile(lambda step: step.kind != "fault", run.steps)
-        if all(step.actor == run.names[run.fault.actor] for step in earlier):  # it was the owner
+        if _deployed_during_the_freeze(run):
             reclaims.append(run.fault)
             _expect_result(trial.settled(app), new)
 
@@ -83,7 +82,14 @@ def a_frozen_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
         on_freeze=time_passes,
     )
     if not reclaims:
-        pytest.skip("a frozen owner was never reclaimed, as when the claim is a database lock")
+        pytest.skip("no frozen owner was overtaken: the claim is a lock, or a worker builds")
+
+
+def _deployed_during_the_freeze(run: Any) -> bool:
+    """The frozen actor ran alone until then, and the first deploy is the other's own step."""
+    turns = [list(steps) for _, steps in itertools.groupby(run.steps, lambda step: step.actor)]
+    owner, successor = ([step.kind for step in turn] for turn in [*turns, [], []][:2])
+    return "fault" in owner and "call" not in owner and "call" in successor
 
 
 def _expect_result(status: Status, new: str, before: Status | None = None) -> None:

@@ -53,7 +53,7 @@ def model(trial: Trial) -> None:
         verbosity=Verbosity.quiet,
     )
     try:
-        run_state_machine_as_test(seed(0)(Recorded), settings=plan)  # type: ignore[no-untyped-call]
+        run_state_machine_as_test(seed(0)(Recorded), settings=plan)
     except (AssertionError, Flaky, _ShortEnough):  # a burst's failure need not repeat to be true
         if not failures:
             raise
