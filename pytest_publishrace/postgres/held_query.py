@@ -1,7 +1,7 @@
 """Parts a simple query from its commit, so that neither the client nor the query can tell."""
 
 from pytest_publishrace.postgres import wire
-from pytest_publishrace.postgres.requests import Request
+from pytest_publishrace.postgres.requests import COPY_DATA, Request
 from pytest_publishrace.postgres.sql_text import statements_in
 from pytest_publishrace.postgres.statements import Hold
 
@@ -13,7 +13,7 @@ class HeldQuery:
         self._tag = b""
         """The last statement's, which Postgres sends only once it has committed."""
         self.answered = False
-        if hold is Hold.BEFORE_SYNC:
+        if hold in (Hold.BEFORE_SYNC, Hold.AFTER_ITS_DATA):
             request.body, request.ending = wire.extended(sql), wire.FLUSH
             request.simple, request.replies_due = False, 4
             self.commit = Request(ending=wire.SYNC)
@@ -22,9 +22,12 @@ class HeldQuery:
         if self._has_own_commit and (statements := statements_in(sql)):
             request.body = wire.query(sql[: statements[-1].start])
 
+    def is_for(self, request: Request) -> bool:
+        return request is self._request or request.statement is COPY_DATA
+
     def disguise(self, kind: bytes, raw: bytes, request: Request) -> bytes:
         """What the client gets for this message from the server."""
-        if request is self._request:
+        if self.is_for(request):
             return self._of_query(kind, raw)
         self.answered = kind == b"Z"
         if kind == b"N" or self._has_own_commit:

@@ -36,6 +36,8 @@ class Session(Backend):
         self._reply_size = 0
         self._held_query: HeldQuery | None = None
         self._refusing = False
+        self._early: list[bytes] = []
+        """A COPY's error, which in a race waits for the end of the data so as to repeat."""
 
     @property
     def in_transaction(self) -> bool:
@@ -43,13 +45,16 @@ class Session(Backend):
 
     @property
     def holds_something(self) -> bool:
-        return bool(self.withheld or self.uncommitted or self.queue or self._batcher.waiting)
+        held = self.withheld or self.uncommitted or self.queue or self._early
+        return bool(held) or self._batcher.waiting
 
     def from_client(self, raw: bytes) -> None:
         self.queue.extend(self._batcher.feed(raw))
 
     def advance(self) -> None:
         """Send whatever may go."""
+        if self._early and not self.gate:
+            self._catch_up()
         if self.withheld:
             return
         if self.uncommitted and not self.flight:
@@ -72,11 +77,11 @@ class Session(Backend):
     def start(self, hold_commit: bool) -> Request:
         """Send the parked request, and withhold its reply."""
         request, self.parked, self.withheld = self._next(flush=True), None, True
-        if hold_commit and self.status == b"I" and request.statement:
-            if request.ending == wire.SYNC:
+        if self.status == b"I" and request.statement:
+            if hold_commit and request.ending == wire.SYNC:
                 self.uncommitted, request.ending = True, wire.FLUSH
             elif request.body[:1] == b"Q" and not self.unsynced:
-                self._hold_query(request)
+                self._hold_query(request, hold_commit)
         return self._send(request)
 
     def commit(self) -> Request:
@@ -112,6 +117,9 @@ class Session(Backend):
 
     def from_server(self, raw: bytes) -> None:
         kind = raw[:1]
+        is_fatal = kind == b"E" and b"\0VFATAL\0" in raw
+        if not is_fatal and (self._early or (kind == b"E" and self._copying and self.gate)):
+            return self._early.append(raw)
         request = self.flight[0] if self.flight else self._copying or Request()
         if kind == b"D":
             request.rows += 1
@@ -122,8 +130,7 @@ class Session(Backend):
                 raw = _DEADLOCK if wire.error_fields(raw)[0] == "57014" else raw
             self._follow(kind, raw, request)
             if kind == b"G":
-                self.uncommitted = False  # the client will send another Sync
-        is_fatal = kind == b"E" and b"\0VFATAL\0" in raw
+                self.uncommitted = False  # the data comes first
         if request.ours:
             if kind not in b"AS" and not is_fatal:
                 return
@@ -131,6 +138,8 @@ class Session(Backend):
             raw = held.disguise(kind, raw, request)
             if held.answered:
                 self._held_query, self.uncommitted = None, False
+            elif kind in b"CE" and held.is_for(request):
+                self.uncommitted = True  # again, after a COPY
         if not (self.withheld or (is_fatal and self.parked)):
             self.to_client.append(raw)
         elif raw:
@@ -138,6 +147,17 @@ class Session(Backend):
             self._reply_size += len(raw)
             if self._reply_size > LARGEST_HELD_REPLY and kind in b"DdN":
                 self._flush_reply()
+
+    def _send(self, request: Request) -> Request:
+        super()._send(request)
+        if self._early and not self._copying:
+            self._catch_up()
+        return request
+
+    def _catch_up(self) -> None:
+        early, self._early = self._early, []
+        for raw in early:
+            self.from_server(raw)
 
     def _next(self, flush: bool) -> Request:
         request = self.queue.popleft()
@@ -152,7 +172,9 @@ class Session(Backend):
             self.queue.appendleft(Request(ending=wire.SYNC))
         return request
 
-    def _hold_query(self, request: Request) -> None:
+    def _hold_query(self, request: Request, is_asked_for: bool) -> None:
+        if not is_asked_for and request.shape.hold is not Hold.AFTER_ITS_DATA:
+            return
         sql = request.body[5:-1]
         if (hold := hold_of(sql)) is not Hold.NOT:
             if hold is Hold.IN_A_BLOCK:

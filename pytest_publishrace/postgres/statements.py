@@ -37,6 +37,8 @@ class Hold(Enum):
     NOT = auto()
     BEFORE_SYNC = auto()
     """One statement means the same in the extended protocol, where Sync commits it."""
+    AFTER_ITS_DATA = auto()
+    """The same for a COPY, which writes only when its data comes."""
     IN_A_BLOCK = auto()
     """Several run as if between BEGIN and COMMIT anyway."""
     BEFORE_ITS_COMMIT = auto()
@@ -85,7 +87,7 @@ _NAMED = _pattern(r"savepoint|release|rollback\s+to|declare|fetch|move|close")
 _COMMIT = _pattern(r"(?:commit|end)(?:\s+(?:work|transaction))?")
 # They end or need a transaction block, or differ between the two protocols.
 _CAN_WAIT = _pattern(
-    r"""(?!(?:begin|start|commit|end|rollback|abort|savepoint|release|prepare|copy|fetch)\b)
+    r"""(?!(?:begin|start|commit|end|rollback|abort|savepoint|release|prepare|fetch)\b)
     [a-z(]"""
 )
 
@@ -127,6 +129,8 @@ def _kind_of(texts: list[bytes]) -> Kind:
 def _hold(sql: bytes, texts: list[bytes] | None) -> Hold:
     if texts is None:
         texts = [] if has_inner_semicolon(sql) else [sql.lstrip()]
+    if any(text[:4].lower() == b"copy" for text in texts):
+        return Hold.AFTER_ITS_DATA if len(texts) == 1 else Hold.NOT
     if texts and all(map(_CAN_WAIT.match, texts)):
         return Hold.BEFORE_SYNC if len(texts) == 1 else Hold.IN_A_BLOCK
     is_whole = len(texts) > 2 and _kind_of(texts[:1]) is Kind.BEGIN and _COMMIT.fullmatch(texts[-1])

@@ -155,6 +155,10 @@ def conversation(rng, bench):
 
     def turn():
         statements = rng.choices(SQL, k=rng.choice([1, 1, 2, 3]))
+        if rng.random() < 0.15:
+            rows = data(rng.choice(["4\n", "1\n", "x\n"])) + rng.choice([DONE, DONE, FAIL])
+            copy = f"COPY {rng.choice(['t', 'late', 'nowhere'])} (n) FROM STDIN"
+            return rng.choice([Q(copy) + rows, X(copy) + rows + S])
         if rng.random() < 0.5:
             return Q("; ".join(statements))
         limited = P(statements[0]) + B() + E(rows=1) + E()
@@ -163,7 +167,7 @@ def conversation(rng, bench):
 
     script = [turn() for _ in range(rng.randint(1, 4))]
     try:
-        bench.same_everywhere(lambda dsn: play([*script, Q("ROLLBACK")], dsn))
+        bench.same_everywhere(lambda dsn: play([*script, Q("ROLLBACK"), Q("TABLE late")], dsn))
     except AssertionError as failure:
         failure.add_note(f"The script: {script}")
         raise

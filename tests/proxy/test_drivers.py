@@ -141,3 +141,16 @@ def test_commit_of_a_simple_query_is_a_step(text, bench):
     actors = [with_psycopg2(lambda cursor, n=n: cursor.execute(text.format(n))) for n in (1, 2)]
     with pytest.raises(RaceFound, match="1 forced switch"):
         bench.race.explore([lambda actor=actor: actor(bench.db.dsn) for actor in actors], check)
+
+
+def test_error_early_in_a_large_copy_comes_at_the_same_step_every_time(bench):
+    @with_asyncpg
+    async def scenario(connection):
+        with suppress(asyncpg.DataError):
+            await connection.copy_to_table("t", source=io.BytesIO(f"x\tx\n{MANY * 3}".encode()))
+
+    def check(run):
+        [step] = [step for step in run.steps if step.sql == "COPY data"]
+        assert step.outcome.startswith("error 22P02")
+
+    assert bench.race.explore([lambda: scenario(bench.db.dsn), bench.look], check).complete

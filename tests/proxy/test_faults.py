@@ -14,8 +14,6 @@ from tests.proxy.test_drivers import INSERT, with_asyncpg, with_psycopg, with_ps
 from tests.proxy.test_messages import COPY, ONE, TWO
 from tests.servers.helpers import wait_until
 
-BOTH = (1, 2)
-
 
 def copy_rows(connection):
     with connection.cursor().copy(COPY) as copy:
@@ -23,23 +21,21 @@ def copy_rows(connection):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "can_lose_commit"),
+    "scenario",
     [
-        (with_psycopg2(lambda cursor: cursor.execute(f"{ONE}, (2) RETURNING n")), True),
-        (with_psycopg2(lambda cursor: cursor.execute(f"{ONE}; TABLE t; {TWO}")), True),
-        (with_psycopg2(lambda cursor: cursor.execute(f"BEGIN; {ONE}; {TWO}; COMMIT")), True),
-        (with_psycopg(lambda c: c.cursor().executemany(INSERT, [[1], [2]])), True),
-        (with_psycopg(copy_rows), False),
-        (with_asyncpg(lambda c: c.executemany("INSERT INTO t VALUES ($1)", [[1], [2]])), True),
-        (with_asyncpg(lambda c: c.copy_records_to_table("t", records=[(1, ""), (2, "")])), False),
-        (partial(play, [(X(COPY) + H + data("1\n2\n") + DONE + S)]), True),
+        with_psycopg2(lambda cursor: cursor.execute(f"{ONE}, (2) RETURNING n")),
+        with_psycopg2(lambda cursor: cursor.execute(f"{ONE}; TABLE t; {TWO}")),
+        with_psycopg2(lambda cursor: cursor.execute(f"BEGIN; {ONE}; {TWO}; COMMIT")),
+        with_psycopg(lambda c: c.cursor().executemany(INSERT, [[1], [2]])),
+        with_psycopg(copy_rows),
+        with_asyncpg(lambda c: c.executemany("INSERT INTO t VALUES ($1)", [[1], [2]])),
+        with_asyncpg(lambda c: c.copy_records_to_table("t", records=[(1, ""), (2, "")])),
+        partial(play, [(X(COPY) + H + data("1\n2\n") + DONE + S)]),
     ],
     ids=["one", "several", "whole", "many", "copy", "async-many", "async-copy", "extended-copy"],
 )
-def test_crash_undoes_it_and_a_lost_commit_keeps_it(scenario, can_lose_commit, bench):
-    left = bench.after_faults(scenario)
-    assert left["crash"] == {()}
-    assert left["lost_commit"] == ({BOTH} if can_lose_commit else set())
+def test_crash_undoes_it_and_a_lost_commit_keeps_it(scenario, bench):
+    assert bench.after_faults(scenario) == {"crash": {()}, "lost_commit": {(1, 2)}}
 
 
 def test_refused_batch_gets_one_error_and_the_connection_goes_on(bench):
