@@ -52,10 +52,21 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
             metafunc.parametrize("_publishrace_shard", shards)
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # before Hypothesis reads its settings
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
-    yield
+    if (
+        isinstance(item, pytest.Function)
+        and getattr(item.obj, "is_hypothesis_test", False)
+        and hasattr(item.obj, "hypothesis")
+        and not {"race_db", "_publishrace_outside"}.isdisjoint(item.fixturenames)
+    ):
+        from pytest_publishrace.hooks.given import fresh_examples
+
+        with fresh_examples(item):
+            yield
+    else:
+        yield
     for race in item.stash.get(_OPEN, []):
         race.require_awaited()
 

@@ -27,6 +27,8 @@ from pytest_publishrace.race.trials import Check, Trials
 if TYPE_CHECKING:
     import asyncio
 
+    import psycopg
+
 T = TypeVar("T")
 Hook = Callable[[], Any]
 MOST_IN_A_BURST, MOST_IN_ORDER = 256, 8
@@ -74,10 +76,7 @@ class Race:
 
     def settle(self, timeout: float = TIMEOUT) -> None:
         """Outside a race: return when the application has nothing left to do."""
-        venue = self._venue
-        traffic = Traffic(venue.db.proxy, Monitor(venue.for_monitor), venue.activity)
-        with traffic.held():
-            traffic.drain(timeout, float, set())
+        settle(self._venue.db, self._venue.for_monitor, self._venue.activity, timeout)
 
     def burst(
         self,
@@ -203,6 +202,17 @@ class Race:
             self._pending.append(Pending(conduct))
             return cast(Report, self._pending[-1])
         return conduct()
+
+
+def settle(
+    db: RaceDb,
+    connection: psycopg.Connection[Any],
+    activity: Activity | None = None,
+    timeout: float = TIMEOUT,
+) -> None:
+    traffic = Traffic(db.proxy, Monitor(connection), activity or Activity())
+    with traffic.held():
+        traffic.drain(timeout, float, set())
 
 
 def _require_count(name: str, value: int) -> None:

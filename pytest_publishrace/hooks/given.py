@@ -1,0 +1,69 @@
+"""Makes the fixtures safe under Hypothesis: each example starts from the test's first state."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from typing import Any
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pytest_publishrace.postgres.snapshot import Snapshot
+from pytest_publishrace.race.api import settle
+
+_RESTORED = {"race", "race_db", "orchestrator", "mail_server", "inbox_lease"}
+_SETTINGS = "_hypothesis_internal_use_settings"
+
+
+@contextmanager
+def fresh_examples(item: pytest.Function) -> Iterator[None]:
+    test = getattr(item.obj, "__func__", item.obj)
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as cleanup:
+        if hasattr(test, _SETTINGS):
+            patch.setattr(test, _SETTINGS, _relaxed(item, getattr(test, _SETTINGS)))
+        restore = _save(item.funcargs, cleanup)
+        patch.setattr(test.hypothesis, "inner_test", _then(test.hypothesis.inner_test, restore))
+        yield
+
+
+def _relaxed(item: pytest.Function, chosen: settings) -> settings:
+    changes: dict[str, Any] = {}
+    definitions = item._fixtureinfo.name2fixturedefs
+    others = inspect.signature(item.function).parameters.keys() & definitions.keys() - _RESTORED
+    if all(definitions[name][-1].scope != "function" for name in others):
+        checks = {*chosen.suppress_health_check, HealthCheck.function_scoped_fixture}
+        changes["suppress_health_check"] = checks
+    if chosen.deadline == settings.get_profile("default").deadline:
+        changes["deadline"] = None  # how long a search takes says nothing about the application
+    return settings(chosen, **changes)
+
+
+def _save(fixtures: dict[str, Any], cleanup: ExitStack) -> Callable[[], None]:
+    db, outside = fixtures.get("race_db"), fixtures.get("_publishrace_outside")
+    services = [(service, service.save()) for service in (outside.services if outside else ())]
+    snapshot = Snapshot(db.connect()) if db else None
+    if snapshot:
+        cleanup.callback(snapshot.close)
+    watcher = db.connect() if db else None
+
+    def restore() -> None:
+        if db and snapshot and watcher:
+            settle(db, watcher)
+            snapshot.restore()
+        for service, saved in services:
+            service.restore(saved)
+
+    return restore
+
+
+def _then(example: Callable[..., Any], restore: Callable[[], None]) -> Callable[..., Any]:
+    @wraps(example)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return example(*args, **kwargs)
+        finally:
+            restore()
+
+    return run
