@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
-from urllib.parse import quote
+
+from pytest_publishrace.postgres.passwords import conceal, scrub
 
 MASK = "***"
 _SHORTEST = 6  # Masking "test" or "true" wherever it occurs would ruin the log.
@@ -21,7 +22,9 @@ class Secrets:
     def add(self, value: object) -> None:
         text = str(value)
         if len(text) >= _SHORTEST:
-            self._known.update((text, quote(text, safe=""), json.dumps(text)[1:-1]))
+            # `scrub` also serves the timeline, but takes a short one only for a password.
+            conceal(text)
+            self._known.add(json.dumps(text)[1:-1])
 
     def add_named(self, values: Mapping[str, object]) -> None:
         """Remember the values whose names say that they are secret."""
@@ -31,7 +34,7 @@ class Secrets:
                 self.add(re.sub(r"(?i)^(bearer|basic|token) +", "", str(value)))
 
     def hide(self, text: str) -> str:
-        text = _JWT.sub(MASK, _CONTROL.sub("", text))
+        text = _JWT.sub(MASK, scrub(_CONTROL.sub("", text)))
         for secret in sorted(self._known.copy(), key=len, reverse=True):
             text = text.replace(secret, MASK)
         return _JSON_FIELD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))

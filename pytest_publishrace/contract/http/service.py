@@ -33,9 +33,7 @@ _ANY_TABLE = """SELECT 1 FROM pg_tables
 
 
 class Service:
-    def __init__(
-        self, config: Config, settings: Settings, secrets: Secrets, stack: ExitStack
-    ) -> None:
+    def __init__(self, config: Config, settings: Settings, stack: ExitStack) -> None:
         self._config = config
         self._stack = stack
         self._output = stack.enter_context(new_output())
@@ -53,7 +51,7 @@ class Service:
             **dict.fromkeys(("no_proxy", "NO_PROXY"), _no_proxy()),
             **{name: templates.fill(text, self.values) for name, text in config.env.items()},
         }
-        self._secrets = secrets
+        self._secrets = Secrets()
         self._secrets.add_named({**self._env, **self.values})
         for value in outer.values():
             self._secrets.add(value)

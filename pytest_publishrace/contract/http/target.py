@@ -10,7 +10,6 @@ from typing import Any
 from pytest_publishrace.contract.http.config import Config, read_config
 from pytest_publishrace.contract.http.endpoints import PublishEndpoint
 from pytest_publishrace.contract.http.replies import MISSING, Place, Reply
-from pytest_publishrace.contract.http.secrets import Secrets
 from pytest_publishrace.contract.http.service import Service
 from pytest_publishrace.contract.http.steps import Request, Step
 from pytest_publishrace.contract.http.variables import durations
@@ -31,8 +30,6 @@ class HttpTarget:
         self._started: Service | None = None
         self._last_words = ""
         self._found: dict[Place, bool] = {}
-        self._secrets = Secrets()
-        self.hide = self._secrets.hide
         self.routes = config.routes
         self.stale_after = config.stale_after
         self.uses_timeout = config.uses_timeout
@@ -47,7 +44,7 @@ class HttpTarget:
 
     def start(self, settings: Settings) -> None:
         __tracebackhide__ = True
-        self._started = Service(self._config, settings, self._secrets, self._stack)
+        self._started = Service(self._config, settings, self._stack)
         self._started.start()
 
     def stop(self) -> None:
