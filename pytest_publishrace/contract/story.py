@@ -103,7 +103,7 @@ class Story(RuleBasedStateMachine):
         if for_long:
             self.pass_time(2)
 
-    @rule(part=sampled_from([0.35, 2]))
+    @rule(part=sampled_from([2, 0.35]))
     def pass_time(self, part: float) -> None:
         # No heartbeat comes at this pace, so an owner is alive only for as long as it need not.
         if all(project.silence + part < 0.8 for project in self.running()):

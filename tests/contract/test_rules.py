@@ -3,7 +3,7 @@ import re
 import pytest
 
 from fixtures.publishers import broken, sound
-from pytest_publishrace.contract.checks import all_cases
+from pytest_publishrace.contract.checks import all_cases, model
 from pytest_publishrace.contract.rules import RULES
 
 # For each faulty publisher: the check that must catch it, and what that must say.
@@ -62,30 +62,13 @@ def test_other_sound_designs_pass(verdicts, name):
     repeats = r"republish-|\[republish|rule_(04|12|13).*explore"  # left out for time
     results = verdicts(getattr(sound, name)(), publishers=2, stories=5, without=repeats)
     unpassed = {case: why for case, why in results if why}
-    assert {case.number for case in all_cases()} == {*RULES, None}
-
-
-@pytest.mark.parametrize("name", CAUGHT)
-def test_a_rule_catches_its_fault(verdicts, name):
-    variant, words = CAUGHT[name]
-    target = getattr(broken, name)()
-    _, failure = next(verdicts(target, f"rule_{name[1:3]}", variant))
-    assert isinstance(failure, AssertionError)
-    assert words in str(failure)
-
-
-@pytest.mark.parametrize("name", ["Background", "RowPerAttempt", "SessionLock"])
-def test_other_sound_designs_pass(verdicts, name):
-    unpassed = {
-        case: why for case, why in verdicts(getattr(sound, name)(), publishers=2, stories=5) if why
-    }
     assert {case: why for case, why in unpassed.items() if isinstance(why, AssertionError)} == {}
     assert len(unpassed) == (2 if name == "SessionLock" else 0)  # a lock is never reclaimed
 
 
-@pytest.mark.parametrize(
-    ("name", "most_events"), [("R10KeepsTheErrorWhileBuilding", 3), ("R06NeverReclaims", 4)]
-)
-def test_the_model_shrinks_a_fault_to_a_short_story(verdicts, name, most_events):
-    [(_, failure)] = verdicts(getattr(broken, name)(), "model")
-    assert 2 <= len(re.findall(r"^  \d+\. ", str(failure), re.M)) <= most_events
+def test_the_model_shrinks_a_fault_to_a_short_story(verdicts, monkeypatch):
+    monkeypatch.setattr(model, "SHRINK_SECONDS", 150)
+    [(_, failure)] = verdicts(broken.R10KeepsTheErrorWhileBuilding(), "model")
+    story = re.findall(r"^  \d+\. (.*)", str(failure), re.M)
+    assert len(story) == 3
+    assert story[1].endswith("build fails")

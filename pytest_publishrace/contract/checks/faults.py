@@ -12,7 +12,7 @@ from pytest_publishrace.contract.database import Writes, has_open_write
 from pytest_publishrace.contract.stage import BEATING
 from pytest_publishrace.contract.target import IN_PROGRESS, Status
 from pytest_publishrace.contract.trial import App, Build, Trial
-from pytest_publishrace.contract.waiting import eventually, expect
+from pytest_publishrace.contract.waiting import expect
 from pytest_publishrace.errors import Inconclusive
 from pytest_publishrace.postgres.snapshot import Snapshot
 
@@ -102,44 +102,32 @@ def _expect_result(status: Status, new: str, before: Status | None = None) -> No
     )
 
 
-def reclaim_between_beats(trial: Trial, app: App) -> Build | None:
-    """A publish that comes after a jump in time, and before the next beat, finds the owner dead."""
-    won: list[Build] = []
-
-    def reclaimed() -> bool:
-        trial.jump(trial.threshold(2))
-        with trial.holding():
-            build = trial.try_to_begin(app, "A publish after a long silence")
-        if isinstance(build, Build):
-            won.append(build)
-        return bool(won)
-
-    return won[0] if eventually(reclaimed, trial.patience) else None
-
-
 @check(16, pace=BEATING)
 def a_replaced_owner_keeps_no_heartbeat_alive(trial: Trial) -> None:
-    zombie = trial.begin(trial.new_app())
-    trial.silence(zombie)
-    build = reclaim_between_beats(trial, zombie.app)
-    if not build:
-        raise AssertionError("A build whose last heartbeat was long ago was never reclaimed.")
-    # Kill the new owner and spare the old: let it finish, then put back the rows of its claim.
-    with (
-        trial.stage.db.connect() as connection,
-        closing(Snapshot(connection)) as claimed,
-    ):
-        trial.end(build)
+    """The old owner lives and beats, while the rows are those of a later attempt that is dead."""
+    app = trial.live_app()
+    # An owner that beats cannot be reclaimed at will. So record the later attempt first, go back,
+    # start the old owner, and put the record in under it.
+    with trial.stage.db.connect() as connection, closing(Snapshot(connection)) as earlier:
+        trial.outcome(trial.launch(app))
+        later = trial.begin(app)
         trial.race.settle()
-        claimed.restore()
+        with closing(Snapshot(connection)) as replaced:
+            trial.end(later)
+            trial.race.settle()
+            earlier.restore()
+            if trial.extras.reset:
+                trial.extras.reset()
+            trial.silence(trial.begin(app))
+            replaced.restore()
     writes = Writes(trial.stage.db)
-    for _ in range(3):  # the new owner's last beat may still be on its way
+    for _ in range(3):  # the dead owner's last beat may still be on its way
         trial.jump(trial.threshold(2))
         writes.watch(trial.stage.settings.heartbeat_interval * BEATS_WATCHED)
-        if isinstance(trial.try_to_begin(zombie.app, "A publish after both deaths"), Build):
+        if isinstance(trial.try_to_begin(app, "A publish after a long silence"), Build):
             return
     raise AssertionError(
-        "The new owner died, but its build could not be reclaimed: "
+        "The new owner died, but its build could not be reclaimed. Unless rule 6 is broken too, "
         "the owner that it had replaced goes on refreshing the heartbeat."
     )
 
