@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from pytest_publishrace.errors import Inconclusive
 from pytest_publishrace.race.departures import Departures
-from pytest_publishrace.race.model import Model, Pruning
+from pytest_publishrace.race.model import Model, Plan, Pruning
 from pytest_publishrace.race.replay import replay
 from pytest_publishrace.race.report import Report, plural
 from pytest_publishrace.race.schedule import Schedule
-from pytest_publishrace.race.search import Plan, Search
+from pytest_publishrace.race.search import Search
 from pytest_publishrace.race.shards import Share
 from pytest_publishrace.race.trials import Trial, Trials
 
@@ -159,6 +159,8 @@ class Exploration:
         else:
             switches = plural(report.switches or 0, "forced switch")
             report.verdict = f"every order with up to {switches} tried; the budget of {runs} ended"
+        if not trials.interleaved:
+            report.notes.append("but the application never let the actors' steps interleave")
         if self._faults:
             report.notes.append(f"with the faults {', '.join(self._faults)}")
         if trials.habits.unpruned_because:

@@ -46,6 +46,8 @@ class Faults:
         elif lane.ticket and lane.ticket.call:
             lane.ticket.call.dropped = True
             lane.ticket.call.let_go()
+            for call in lane.calls:
+                call.awaits_follow_up = bool  # that was it
         lane.ticket = lane.link = lane.silence = None
         self._refusals += 1
         if self._refusals == MOST_REFUSALS:

@@ -16,6 +16,9 @@ from pytest_publishrace.race.model import (
 )
 
 
+_UNDER_WAY = (Status.READY, Status.LATE, Status.POLLING, Status.BLOCKED)
+
+
 class Departure(NamedTuple):
     """The first step that did not go as it had before."""
 
@@ -45,6 +48,8 @@ class Guide:
         self.just_forced = False
         self.switches = 0
         self.overlapped = False
+        self.interleaved = False
+        """At some point two lanes each had a step to take."""
         self.departure: Departure | None = None
         self.detour: Detour | None = None
         self.twins_differ = False
@@ -64,6 +69,7 @@ class Guide:
             if self._model:
                 self._model.checked.add(self._model.canonical(self._state))
             return None
+        self.interleaved = self.interleaved or sum(s in _UNDER_WAY for s in statuses) > 1
         last = self.choices[-1] if self.choices else Choice(lanes[0])
         if self._plan:
             choice = self._plan.popleft()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, nullcontext
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -18,6 +19,9 @@ T = TypeVar("T")
 
 class Loop:
     """The test's own loop if it has one. A loop that is not running gets a thread for the race."""
+
+    around: Callable[[], AbstractAsyncContextManager[object]] = staticmethod(nullcontext)
+    """What a framework's server would put around each request."""
 
     def __init__(self) -> None:
         self.given: asyncio.AbstractEventLoop | None = None
@@ -36,7 +40,8 @@ class Loop:
         import asyncio
 
         async def wait() -> T:
-            return await awaitable
+            async with self.around():
+                return await awaitable
 
         with self._starting:
             loop = self.get()

@@ -44,6 +44,9 @@ class Choice(NamedTuple):
     fault: str = ""
 
 
+Plan = list[Choice]
+
+
 class Effect(NamedTuple):
     """What a step was seen to do."""
 

@@ -8,10 +8,9 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_publishrace.postgres.locks import Footprint
-from pytest_publishrace.race.model import LATE_REPLY, Choice, Event, Model, State, Status
+from pytest_publishrace.race.model import Choice, Event, Model, Plan, State, Status
 from pytest_publishrace.race.shards import Share, Turns
-
-Plan = list[Choice]
+from pytest_publishrace.race.sweep import sweep
 
 
 class _Place(NamedTuple):
@@ -29,6 +28,9 @@ class _Place(NamedTuple):
             choices.append(place.choice)
             place = place.parent
         return choices[::-1]
+
+
+_Move = tuple[_Place, Choice]
 
 
 class _Outdated(Exception):
@@ -49,33 +51,10 @@ class Search:
 
     def plans(self) -> Iterator[Plan]:
         yield from self.serial_plans()
-        yield from self._sweep()
+        yield from sweep(self.model)
         if self._share:
             self._share.fix_cut(self.model)
         yield from self._walk(most_switches=None)
-
-    def _sweep(self) -> Iterator[Plan]:
-        """Hold each actor at each step while the others run, whatever the model says.
-
-        Postgres cannot see what actors share in memory. These runs can, and they test the model.
-        """
-        model, before_steps, after_starts, before_replies = self.model, [], [], []
-        for lane in model.enabled(model.start):
-            place = _Place(model.start)
-            while event := model.find(place.state, Choice(lane)):
-                before, place = place, self._moved(place, Choice(lane), event)
-                others = [other for other in model.enabled(place.state) if other != lane]
-                switch = Choice(min(others, key=lambda other: other < lane))
-                shared = model.matters_to_others(lane, event.footprint)
-                if shared and LATE_REPLY in event.effect.faults:
-                    before_replies.append(before.plan(Choice(lane, LATE_REPLY), switch))
-                if event.status is not Status.READY:
-                    break
-                if before.parent is None and not (model.exhaustive and model.has_twin(lane)):
-                    after_starts.append(place.plan(switch))
-                elif not model.exhaustive:  # otherwise the walk runs this order
-                    before_steps.append(place.plan(switch))
-        yield from before_steps + after_starts + before_replies
 
     def _walk(self, most_switches: int | None) -> Iterator[Plan]:
         while True:
@@ -100,10 +79,7 @@ class Search:
                         continue
                     seen.add(key)
                 if self._faults and not place.faulted and not choice.fault:
-                    possible = (yield from self._event(place, choice)).effect.faults
-                    level += [
-                        (place, Choice(choice.lane, f)) for f in self._faults if f in possible
-                    ]
+                    level += yield from self._faults_at(place, choice)
                 reached = yield from self._stretch(place, choice)
                 if reached is None:
                     continue
@@ -117,6 +93,14 @@ class Search:
                     stack += [(reached, Choice(lane)) for lane in reversed(lanes)]
             self.switches = max(self.switches, switches)
             switches += 1
+
+    def _faults_at(self, place: _Place, choice: Choice) -> Generator[Plan, None, list[_Move]]:
+        event = yield from self._event(place, choice)
+        if event.status is Status.READY and self._is_private(place, choice.lane, event):
+            place = self._moved(place, choice, event)  # a start, which is joined to the first step
+            event = yield from self._event(place, choice)
+        possible = (fault for fault in self._faults if fault in event.effect.faults)
+        return [(place, Choice(choice.lane, fault)) for fault in possible]
 
     def _stretch(self, place: _Place, choice: Choice) -> Generator[Plan, None, _Place | None]:
         """Take one step that others can notice, with the private steps before and after it."""

@@ -26,6 +26,8 @@ class Settling:
         self.attribution = Attribution(traffic, habits, lanes)
         self._ours = traffic.our_threads() | {lane.actor.thread_id for lane in lanes}
         self._stepped_at = 0.0
+        self.was_simple = False
+        """All that happened after the last step was that its actor asked for the next."""
         self.attribution.background += traffic.take_arrivals()
         self._note_times()
         self._times_at_start = self._times
@@ -33,7 +35,8 @@ class Settling:
     def settle(self, current: Lane, caused: bool = True) -> None:
         if caused:
             self._stepped_at = time.monotonic()
-        if caused and self._takes_its_own_next(current):
+        self.was_simple = caused and self._takes_its_own_next(current)
+        if self.was_simple:
             return
         traffic, first_look, flushed = self._traffic, caused, False
         lag = max(map(_lag, self._lanes))

@@ -76,7 +76,7 @@ class Stage:
         uses_before = self._arena.db.direct_uses
         with self.waits.waking_in_order():
             effect = self._perform(lane, choice.fault, expected)
-            woken = self._statements.wake_waiters()
+            woken = self._statements.wake_waiters(others_moved=not self.settling.was_simple)
         self._polling.take_turns(lane)
         if min(other.status for other in self.lanes) in (Status.BLOCKED, Status.STALLED):
             self._wait_for_anyone(lane)

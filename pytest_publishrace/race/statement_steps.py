@@ -29,6 +29,7 @@ class Progress:
 class StatementSteps:
     def __init__(self, traffic: Traffic, waits: LockWaits) -> None:
         self._traffic, self._waits = traffic, waits
+        self._kept_its_locks = False
 
     def send(self, lane: Lane, link: Link, known: Locks | None, will_wait: bool) -> Progress:
         """`known` is what the same statement locked when it last had the same causes."""
@@ -44,10 +45,14 @@ class StatementSteps:
         link.pump()
         return self._follow(lane, link, None, FIRST_LOOK)
 
-    def wake_waiters(self) -> dict[Lane, Footprint]:
+    def wake_waiters(self, others_moved: bool = True) -> dict[Lane, Footprint]:
         """Look at every waiter again, until none has moved."""
         woken: dict[Lane, Footprint] = {}
-        moved = bool(self._waits.lanes)
+        kept_its_locks, self._kept_its_locks = self._kept_its_locks, False
+        still_waiting = all(lane.link and lane.link.busy for lane in self._waits.lanes)
+        if not self._waits.lanes or (kept_its_locks and still_waiting and not others_moved):
+            return woken
+        moved = True
         while moved or self._waits.end_deadlock():
             moved = False
             for lane in list(self._waits.lanes):
@@ -59,7 +64,12 @@ class StatementSteps:
 
     def _follow(self, lane: Lane, link: Link, known: Locks | None, first_look: float) -> Progress:
         ended = self._waits.follow(lane, link, first_look)
-        return self._conclude(lane, link, known if ended else None)
+        advisory = self._traffic.uses[link].locks.advisory
+        progress = self._conclude(lane, link, known if ended else None)
+        self._kept_its_locks = (
+            ended and link.in_transaction and not advisory and progress.footprint != EVERYTHING
+        )
+        return progress
 
     def _conclude(self, lane: Lane, link: Link, known: Locks | None) -> Progress:
         use, request, monitor = self._traffic.uses[link], lane.request, self._traffic.monitor

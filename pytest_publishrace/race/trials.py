@@ -53,7 +53,7 @@ class Trials:
         self.habits.background = arena.background
         self.report = Report()
         self.active: set[str] = set()
-        self.saw_sql = False
+        self.saw_sql = self.interleaved = False
 
     def make(self, plan: Iterable[Choice], model: Model | None = None) -> Trial:
         arena, habits = self.arena, self.habits
@@ -73,6 +73,7 @@ class Trials:
             if len(arena.background) > background and lessons == habits.lessons:
                 habits.relearn()
             self.report.schedules += 1
+            self.interleaved = self.interleaved or guide.interleaved
             self.active.update(step.actor for step in run.steps)
             self.saw_sql = self.saw_sql or any(step.request for step in run.steps)
             if not self.saw_sql and not run.errors and not run.stuck and not run.fault:

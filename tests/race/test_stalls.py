@@ -219,3 +219,10 @@ def test_an_actor_that_races_with_itself(race, counter):
 
         with pytest.raises(RaceFound, match="assert 1 == 2"):
             race.explore([both, lambda: counter.run("TABLE counter")], check=check)
+
+
+def test_an_application_that_never_lets_actors_overlap_is_pointed_out(race, counter):
+    with ThreadPoolExecutor(1) as worker:
+        actors = [lambda: worker.submit(counter.racy).result()] * 2
+        assert "never let" in race.explore(actors, check=counter.check).summary
+    assert "never let" not in race.explore([counter.atomic] * 2, check=counter.check).summary
