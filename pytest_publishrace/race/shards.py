@@ -1,61 +1,97 @@
 """Splits one search so that each distinct order has exactly one owner. No I/O.
 
 Steps that write the most contested resource all conflict, so equivalent orders agree on who
-takes the first k of them. That sequence names the owner. Every shard runs the serial orders and
-the sweep first, and so picks the same resource and the same k.
+takes the first k of them, and on which conflicting steps of the others came before each. That
+names a part of the search, and the name's hash picks its owner. Every shard runs the serial
+orders and the sweep first, and so picks the same resource and the same k.
 """
 
-import zlib
+import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from pytest_publishrace.postgres.locks import ADVISORY, Footprint
 from pytest_publishrace.race.model import Event, Model
 
-Turns = tuple[int, ...]
-"""The lanes that have written the contested resource, in order."""
+
+class Turn(NamedTuple):
+    lane: int
+    footprint: Footprint
+    writes: int
+    """Of the contested resource, up to and with this step."""
+
+
+Turns = tuple[Turn, ...]
+"""An order's steps as far as the cut."""
 
 
 class Share:
     def __init__(self, index: int, count: int) -> None:
         self.index, self.count = index, count
+        self.forget()
+
+    def forget(self) -> None:
         self.basis = ""
         """Shards add up only if they agree on this."""
         self._resource = self._cut = 0
         self._groups: Sequence[int] = ()
+        self._parts: set[int] = set()
 
-    def forget(self) -> None:
-        self.basis, self._resource, self._cut = "", 0, 0
+    @property
+    def parts(self) -> str:
+        """Each shard that reaches its end has met every part, so those agree on this too."""
+        return f"{_digest(sorted(self._parts)):x}"
 
     def fix_cut(self, model: Model) -> None:
         ends = [[event for last in end for event in _history(last)] for end in model.checked]
-        writers: defaultdict[int, list[int]] = defaultdict(list, {1: []})
+        # Where no write has a name, the steps that conflict with everything write this bit too.
+        writers: defaultdict[int, list[int]] = defaultdict(list, {ADVISORY: []})
         for event in (event for events in ends for event in events):
             for bit in _bits(max(event.footprint.writes, 0)):
                 writers[bit].append(event.effect.signature)
-        # Bits are numbered as they are met, so a tie must be broken by something else.
+        # Each server numbers the bits as it meets them, so those that tie are taken as one.
         rank = {bit: (len(steps), _digest(sorted(steps))) for bit, steps in writers.items()}
-        self._resource, self._groups = max(rank, key=rank.__getitem__), model.groups
-        fewest = min(sum(map(self._counts, events)) for events in ends)
+        best, self._groups = max(rank.values()), model.groups
+        self._resource = sum(bit for bit in rank if rank[bit] == best)
+        fewest = min(sum(self._counts(event.footprint) for event in events) for events in ends)
         # Deep enough for many parts to a shard, and shallow enough to leave them most of the work.
-        self._cut = max(1, min(fewest // 2, 5 + self.count.bit_length()))
-        self.basis = f"{model.pruning.name} {rank[self._resource]} {self._cut}"
+        self._cut = max(1, fewest // 2)
+        self.basis = f"{model.pruning.name} {best} {self._cut}"
 
     def before_cut(self, turns: Turns) -> bool:
-        return len(turns) < self._cut
+        return _writes(turns) < self._cut
 
     def turns_after(self, turns: Turns, lane: int, event: Event) -> Turns:
-        return (*turns, lane) if self.before_cut(turns) and self._counts(event) else turns
+        if not self.before_cut(turns):
+            return turns
+        writes = _writes(turns) + self._counts(event.footprint)
+        return (*turns, Turn(lane, event.footprint, writes))
 
     def owns(self, turns: Turns) -> bool:
-        if not turns or self.before_cut(turns):
+        if self.before_cut(turns):
             return True
-        # Twins are named by their first turn, so that mirror images have the same owner.
-        groups = self._groups
-        names = [(groups[lane % len(groups)], turns.index(lane)) for lane in turns]
-        return _digest(names) % self.count == self.index
+        part = _digest(self._name(turns))
+        self._parts.add(part)
+        return part % self.count == self.index
 
-    def _counts(self, event: Event) -> bool:
-        return bool(event.footprint.writes & self._resource)
+    def _name(self, turns: Turns) -> object:
+        marks: defaultdict[int, list[tuple[int, bool]]] = defaultdict(list)
+        for index, write in enumerate(turns):
+            if self._counts(write.footprint):
+                for turn in turns[: index + 1]:
+                    if turn.footprint.conflicts(write.footprint):
+                        marks[turn.lane].append((write.writes, turn is write))
+        # Lanes are named by their group, so that mirror images have the same owner.
+        groups = self._groups
+        return sorted((groups[lane % len(groups)], *marks[lane]) for lane in marks)
+
+    def _counts(self, footprint: Footprint) -> bool:
+        return footprint.writes & self._resource == self._resource
+
+
+def _writes(turns: Turns) -> int:
+    return turns[-1].writes if turns else 0
 
 
 def _history(event: Event) -> list[Event]:
@@ -71,5 +107,4 @@ def _bits(mask: int) -> list[int]:
 
 
 def _digest(value: object) -> int:
-    # The low bits of a CRC are linear in the input, and would split similar sequences unevenly.
-    return zlib.crc32(repr(value).encode()) * 2654435761 % 2**32 >> 8
+    return int.from_bytes(hashlib.sha256(repr(value).encode()).digest()[:8])
