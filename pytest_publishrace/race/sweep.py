@@ -9,6 +9,8 @@ from collections.abc import Iterator
 
 from pytest_publishrace.race.model import LATE_REPLY, Choice, Event, Model, Plan, Status
 
+OUTER_TURNS = 3
+
 
 def sweep(model: Model) -> list[Plan]:
     """The serial orders must be in the model."""
@@ -45,4 +47,5 @@ def _distinct_gaps(events: list[Event]) -> list[int]:
     gaps: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
     for index in range(len(events)):
         gaps[tuple(signatures[max(index - 1, 0) : index + 2])].append(index)
-    return sorted({index for same in gaps.values() for index in (same[0], same[-1])})
+    outer = (same[:OUTER_TURNS] + same[-OUTER_TURNS:] for same in gaps.values())
+    return sorted({index for indexes in outer for index in indexes})
