@@ -68,7 +68,8 @@ class Exploration:
         for _ in range(MOST_FRESH_STARTS):
             if self._share:
                 self._share.forget()
-            model = Model(self._trials.groups, self._trials.habits.pruning)
+            habits = self._trials.habits
+            model = Model(self._trials.groups, habits.pruning, habits.twins_differ)
             search = Search(model, self._faults, self._share)
             for plan in search.plans():
                 self._report.switches = search.switches
@@ -98,7 +99,7 @@ class Exploration:
             elif self._first_plan is None and trial.is_serial:
                 self._first_plan = trial.guide.choices
             if trial.guide.twins_differ:
-                trials.habits.prune_less(Pruning.DISTINCT_TWINS)
+                trials.habits.learn_that_twins_differ()
             if trials.habits.lessons != lessons:
                 return False
             if not trial.guide.departure and not trial.guide.detour and not trial.run.stuck:

@@ -1,6 +1,6 @@
 """Leads one run along a plan, and holds what happens against the model. No I/O."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -53,6 +53,8 @@ class Guide:
         self.departure: Departure | None = None
         self.detour: Detour | None = None
         self.twins_differ = False
+        self._moves = Counter[int]()
+        self._first_values: dict[int, int] = {}
 
     @property
     def expected(self) -> Effect | None:
@@ -92,6 +94,10 @@ class Guide:
         model, event = self._model, self._event
         if not model or not effect:
             return
+        self._moves[choice.lane] += 1
+        if choice.lane < len(self._twins) and self._moves[choice.lane] == 2:
+            first = self._first_values.setdefault(self._twins[choice.lane], effect.values)
+            self.twins_differ |= model.exhaustive and not choice.fault and first != effect.values
         if event is None:
             event = model.learn(self._state, choice, effect)
         elif _outline(effect, model) != _outline(event.effect, model):

@@ -12,7 +12,6 @@ from pytest_publishrace.race.model import Pruning
 
 FIRST_GRACE = 0.02
 LONGEST_TRIAL = 0.25
-LONGEST_FIRST_SLEEP = 1.0
 
 
 @dataclass
@@ -47,6 +46,7 @@ class Habits:
         """Departures from the plan that nothing explained."""
         self.careful = False
         self.stalls = False
+        self.twins_differ = False
 
     def prune_less(self, pruning: Pruning, reason: str = "") -> bool:
         if pruning.value <= self.pruning.value:
@@ -57,6 +57,11 @@ class Habits:
 
     def stop_pruning(self, reason: str) -> bool:
         return self.prune_less(Pruning.TWIN_STARTS, reason)
+
+    def learn_that_twins_differ(self) -> None:
+        self.lessons += not self.twins_differ
+        self.twins_differ = True
+        self.prune_less(Pruning.DISTINCT_TWINS)
 
     def learn_stalls(self) -> None:
         self.stop_pruning("an actor waits for another outside the database")

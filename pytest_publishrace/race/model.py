@@ -100,8 +100,8 @@ def enabled(statuses: Sequence[Status], twins: Sequence[int]) -> list[int]:
 
 
 class Model:
-    def __init__(self, twins: Sequence[int], pruning: Pruning) -> None:
-        self.pruning = pruning
+    def __init__(self, twins: Sequence[int], pruning: Pruning, twins_differ: bool = True) -> None:
+        self.pruning, self._twins_differ = pruning, twins_differ
         self.exhaustive = pruning in (Pruning.TWIN_STARTS, Pruning.NONE)
         self.twins = list(range(len(twins)) if pruning is Pruning.NONE else twins)
         # Twins that share a root share all their events, so mirror images are one state.
@@ -117,8 +117,9 @@ class Model:
     def enabled(self, state: State) -> list[int]:
         return enabled([event.status for event in state], self.twins)
 
-    def has_twin(self, lane: int) -> bool:
-        return self.twins.count(self.twins[lane]) > 1
+    def start_matters(self, lane: int) -> bool:
+        """Twins start in order. If that gives them different parts, a start is a step by itself."""
+        return self._twins_differ and self.twins.count(self.twins[lane]) > 1
 
     def canonical(self, state: State) -> State:
         return tuple(sorted(state, key=id)) if self.pruning is Pruning.FULL else state

@@ -127,7 +127,7 @@ class Search:
 
     def _is_private(self, place: _Place, lane: int, event: Event) -> bool:
         if self.model.exhaustive and place.state[lane].status is Status.NEW:
-            return not self.model.has_twin(lane)
+            return not self.model.start_matters(lane)
         if self._all_public(place) or self.model.matters_to_others(lane, event.footprint):
             return False
         self._private.add((lane, event.footprint))

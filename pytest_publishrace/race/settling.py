@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Hashable
 
 from pytest_publishrace.race.attribution import Attribution
-from pytest_publishrace.race.habits import LONGEST_FIRST_SLEEP, Habits, Site
+from pytest_publishrace.race.habits import Habits, Site
 from pytest_publishrace.race.lanes import Lane, Silence, Stuck
 from pytest_publishrace.race.model import Status
 from pytest_publishrace.race.traffic import Traffic
@@ -121,7 +121,8 @@ class Settling:
             site = self._habits.sites.get(place)
             if site is None:
                 site = self._habits.sites[place] = Site(self._first_patience(lane))
-            lane.silence = silence = Silence(place, site, now, site.patience, lane.owes_an_answer)
+            patience = max(site.patience, self._rest_of_sleep(lane))
+            lane.silence = silence = Silence(place, site, now, patience, lane.owes_an_answer)
             if lane.owes_an_answer:
                 self._habits.pauses.add(lane.position)
         if not silence or silence.passed_over_at or not silence.patience:
@@ -134,11 +135,14 @@ class Settling:
         stack = tuple((frame.f_code, frame.f_lineno) for frame in lane.actor.frames()[:12])
         return lane.position, stack
 
+    def _rest_of_sleep(self, lane: Lane) -> float:
+        left = self._traffic.activity.sleeps_for(lane.actor.thread_id)
+        return left + self._habits.grace if 0 < left < self._limit else 0.0
+
     def _first_patience(self, lane: Lane) -> float:
         activity = self._traffic.activity
         if lane.owes_an_answer:
-            sleep = min(activity.sleeps_for(lane.actor.thread_id), LONGEST_FIRST_SLEEP)
-            return self._habits.grace + sleep
+            return self._habits.grace
         if any(call.awaits_follow_up() for call in lane.calls):
             return self._limit
         has_worked = lane.is_main or lane.last_signature
