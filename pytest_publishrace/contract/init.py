@@ -11,7 +11,10 @@ from pytest_publishrace.errors import PublishraceError
 # A file that gives the kind of project away, and its usual commands to migrate and to start.
 _USUAL = {
     "manage.py": ("{python} manage.py migrate", "{python} manage.py runserver --noreload {port}"),
-    "alembic.ini": ("alembic upgrade head", "uvicorn app:app --port {port}"),
+    "alembic.ini": (
+        "{python} -m alembic upgrade head",
+        "{python} -m uvicorn app:app --port {port}",
+    ),
     "bin/rails": ("bin/rails db:migrate", "bin/rails server --port {port}"),
     "go.mod": ("go run ./cmd/migrate", "go run ."),
     "package.json": ("npm run migrate", "npm start"),

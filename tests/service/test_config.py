@@ -102,7 +102,7 @@ def test_files_as_people_save_them_read_the_same(tmp_path):
 
 
 def test_optional_parts_follow_from_the_table(tmp_path):
-    plain = load_target(write(tmp_path))
+    plain = load_target(write(tmp_path, status={**STATUS, "deployment_id": None}))
     assert (plain.uses_timeout, plain.advance, list(plain.skip)) == (False, None, [5, 8])
     env = {**ENV, "A": "{heartbeat_ms}", "B": "{orchestrator_timeout_s}"}
     changes = {"env": env, "skip": {"11": "offline"}, **publish(request="POST /{slug}")}

@@ -64,11 +64,12 @@ class StatusEndpoint:
     building: Condition
     live: Condition
     error: Place
-    deployment_id: Place
+    deployment_id: Place | None
 
     @property
     def places(self) -> list[Place]:
-        return [*self.building.places, *self.live.places, self.error, self.deployment_id]
+        places = [*self.building.places, *self.live.places, self.error, self.deployment_id]
+        return [place for place in places if place]
 
     def read(self, reply: Reply) -> Status:
         if self.unpublished.holds(reply):
@@ -82,7 +83,7 @@ class StatusEndpoint:
         error = self.error.read(reply)
         shown = None if error is None or error is False else text_of(error)
         building, live = self.building.holds(reply), self.live.holds(reply)
-        return Status(building, live, shown, self.deployment_id.read(reply))
+        return Status(building, live, shown, self.deployment_id and self.deployment_id.read(reply))
 
 
 PUBLISH_OUTCOMES = {
@@ -103,8 +104,7 @@ def read_publish(
     for name, example in examples.items():
         for one in entry[name].each():
             one.required(dict, example=example)
-            place = read_place(one["deployment_id"]) if one["deployment_id"].given else None
-            outcomes.append(Outcome(name, read_condition(one, ["deployment_id"]), place))
+            outcomes.append(Outcome(name, read_condition(one, ["deployment_id"]), _id_in(one)))
     return PublishEndpoint(entry.key, request, outcomes)
 
 
@@ -121,5 +121,9 @@ def read_status(entry: Entry, known: Collection[str], headers: Entry) -> StatusE
         building=read_condition(entry["building"]),
         live=read_condition(entry["live"]),
         error=read_place(entry["error"]),
-        deployment_id=read_place(entry["deployment_id"]),
+        deployment_id=_id_in(entry),
     )
+
+
+def _id_in(entry: Entry) -> Place | None:
+    return read_place(entry["deployment_id"]) if entry["deployment_id"].given else None
