@@ -101,9 +101,10 @@ class PytestHost(Host):
         record: dict[str, Any] = {"method": method, "runs": report.schedules, **more}
         record |= {"verdict": printable(report.verdict), "notes": [*map(printable, report.notes)]}
         record |= {"complete": report.complete, "switches": report.switches}
-        if share and not self.asked_for():
+        if share and (share.basis or not self.asked_for()):
             search = re.sub(r"-?shard[0-9]+of[0-9]+-?", "", self._item.nodeid).removesuffix("[]")
             record["shard"] = [search, len(self._records), share.index, share.count, share.basis]
+            record["parts"] = share.parts
         self._records.append(record)
 
     def _width(self) -> int:

@@ -45,9 +45,18 @@ def pytest_runtest_makereport(
     return report
 
 
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """Each shard passed, but between them some orders may have had no owner."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and not session.exitstatus and (reports := _with_races(reporter)):
+        from pytest_publishrace.page.verdicts import shards_disagree
+
+        if shards_disagree(reports):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    groups = terminalreporter.stats.values()
-    reports = [r for group in groups for r in group if getattr(r, "publishrace_races", None)]
+    reports = _with_races(terminalreporter)
     if not reports:
         return
     from pytest_publishrace.page.verdicts import summary_lines
@@ -57,6 +66,11 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         terminalreporter.write_sep("=", "publishrace")
     for line, is_weak in lines:
         terminalreporter.write_line(line, yellow=is_weak)
+
+
+def _with_races(reporter: Any) -> list[pytest.TestReport]:
+    groups = reporter.stats.values()
+    return [r for group in groups for r in group if getattr(r, "publishrace_races", None)]
 
 
 def _page_path(config: pytest.Config) -> str:

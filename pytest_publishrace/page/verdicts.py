@@ -12,6 +12,7 @@ from pytest_publishrace.race.table import printable
 
 MOST_LISTED = 10
 _SAMPLES = "a burst only samples the orders"
+_DISAGREE = "saw the application differently"
 _ROUTINE_NOTES = ("with the faults", "not pruned", _SAMPLES)
 
 
@@ -38,6 +39,10 @@ def verdicts(reports: Iterable[pytest.TestReport]) -> list[Verdict]:
     for (test, _), shards in searches.items():
         passed[test].append(_added_up(shards))
     return [verdict for test in sorted(passed) for verdict in _of_test(test, passed[test])]
+
+
+def shards_disagree(reports: Iterable[pytest.TestReport]) -> bool:
+    return any(_DISAGREE in verdict.text for verdict in verdicts(reports))
 
 
 def summary_lines(reports: list[pytest.TestReport], verbose: bool) -> list[tuple[str, bool]]:
@@ -94,10 +99,12 @@ def _added_up(shards: list[Record]) -> Record:
     count, runs = shards[0]["shard"][3], sum(shard["runs"] for shard in shards)
     passed = [shard for shard in shards if not shard.get("failed")]
     made, complete = plural(runs, "run"), False
+    bases = {shard["shard"][4] for shard in shards}
+    parts = {shard["parts"] for shard in shards if shard["complete"]}
     if len({shard["shard"][2] for shard in passed}) < count:
         verdict = f"INCOMPLETE: only {len(passed)} of {count} shards ran and passed, in {made}"
-    elif len({shard["shard"][4] for shard in shards}) > 1:
-        verdict = f"INCOMPLETE: the {count} shards saw the application differently, in {made}"
+    elif len(bases) > 1 or len(parts) > 1:
+        verdict = f"INCOMPLETE: the {count} shards {_DISAGREE}, in {made}"
     elif complete := all(shard["complete"] for shard in shards):
         verdict = f"every order tried, in {made} over {count} shards"
     else:

@@ -12,7 +12,7 @@ from pytest_publishrace.race.waiting import FIRST_LOOK, LockWaits
 
 _ONLY_LOCKS_TELL = frozenset(
     b"SELECT INSERT UPDATE DELETE MERGE FETCH MOVE DECLARE CLOSE SAVEPOINT RELEASE BEGIN START "
-    b"SET SHOW CALL DO".split()
+    b"SET SHOW".split()
 )
 """Command tags of the statements whose locks name all that they touch."""
 
@@ -88,7 +88,7 @@ class StatementSteps:
         else:
             use.locks = known or self._locks(link, use)
             progress = Progress(use.locks.of_statement(before), use.locks)
-            if not link.in_transaction or link.is_paused_midway or not _locks_tell(request.tags):
+            if not link.in_transaction or link.is_paused_midway or not _locks_tell(request, link):
                 progress.footprint = EVERYTHING
         if request.error:
             progress.footprint = EVERYTHING  # its locks went with it
@@ -117,5 +117,8 @@ def _if_commit(request: Request, before: Locks) -> Footprint:
     return before.of_commit() if is_commit else NOTHING
 
 
-def _locks_tell(tags: list[bytes]) -> bool:
-    return all(tag.partition(b" ")[0] in _ONLY_LOCKS_TELL for tag in tags)
+def _locks_tell(request: Request, link: Link) -> bool:
+    # Outside a transaction block a procedure may commit, and so give up its locks.
+    procedures = (b"CALL", b"DO") if link.status == b"T" else ()
+    words = (tag.partition(b" ")[0] for tag in request.tags)
+    return all(word in _ONLY_LOCKS_TELL or word in procedures for word in words)

@@ -23,10 +23,7 @@ def sweep(model: Model) -> list[Plan]:
                 before_replies.append([*so_far, Choice(lane, LATE_REPLY), switch])
             if event.status is not Status.READY:
                 continue
-            if index == 0 and not (model.exhaustive and model.start_matters(lane)):
-                after_starts.append([Choice(lane), switch])
-            elif not model.exhaustive:  # otherwise the search runs this order anyway
-                between_steps.append([*so_far, Choice(lane), switch])
+            (between_steps if index else after_starts).append([*so_far, Choice(lane), switch])
     return between_steps + after_starts + before_replies
 
 

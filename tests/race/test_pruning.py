@@ -57,6 +57,7 @@ STATEMENTS = [
     "SELECT n FROM b WHERE id = 1 FOR SHARE NOWAIT",
     "SELECT pg_try_advisory_xact_lock(1)::int",
     "SELECT 0 FROM pg_advisory_xact_lock(1)",
+    "DO 'BEGIN UPDATE a SET n = n + 3 WHERE id = 2; COMMIT; END'",
     "LOCK TABLE b IN SHARE MODE",
     "SAVEPOINT s; UPDATE b SET n = 7 WHERE id = 1 AND n = 1; ROLLBACK TO s",
 ]
@@ -124,6 +125,7 @@ def test_pruning_loses_no_outcome(race, race_db, open_pool):
     @given(programs)
     @example([("REPEATABLE READ", (READ_A, READ_B)), (None, (ADD_B, READ_A, ADD_B))])
     @example([(None, (READ_A, ADD_B, READ_A)), (None, ("SELECT bump_a()", READ_B))])
+    @example([(None, (READ_A, READ_A)), (None, (STATEMENTS[-3], STATEMENTS[-3]))])
     def compare(program):
         (pruned, few), (brute, many) = outcomes(program, True), outcomes(program, False)
         assert pruned == brute
