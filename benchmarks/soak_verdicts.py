@@ -57,7 +57,7 @@ def verdict(call, *args, **kwargs):
         return type(found).__name__, found.schedule, found.run and len(found.run.steps)
     except PublishraceError as error:
         return type(error).__name__, str(error)
-    return "complete" if report.complete else "incomplete", report.schedules
+    return ("complete" if report.complete else "incomplete",)
 
 
 def explore(server, kind):

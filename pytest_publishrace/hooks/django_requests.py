@@ -28,7 +28,7 @@ def separate_requests(patch: pytest.MonkeyPatch) -> None:
     patch.setattr(ClientMixin, "store_exc_info", store_own)
     for kind in ClientHandler, AsyncClientHandler:
         patch.setattr(kind, "__call__", _noting_handler(kind.__call__))
-    patch.setattr(Loop, "around", staticmethod(_own_thread), raising=False)
+    patch.setattr(Loop, "around", staticmethod(_own_thread))
 
 
 def _noting_handler(call: Callable[..., Any]) -> Callable[..., Any]:
