@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.reports.conftest import WORKERS, commands, project  # noqa: F401
+from tests.reports.conftest import WORKERS, commands
 
 ORDERS = """
     import os

@@ -9,7 +9,19 @@ from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint
 from pytest_publishrace.race.model import Effect, Status
 
 ROWS = 3
-OPERATIONS = "read write copy follow quit_if lock try_lock commit think build opaque".split()
+OPERATIONS = [
+    "read",
+    "write",
+    "copy",
+    "follow",
+    "quit_if",
+    "lock",
+    "try_lock",
+    "commit",
+    "think",
+    "build",
+    "opaque",
+]
 FAULTS = ("crash", "freeze", "lost_commit")
 _START, _RESUME, _COMMIT = ("start", 0), ("resume", 0), ("commit", 0)
 _SIGNATURES = {name: index for index, name in enumerate(["start", "resume", *OPERATIONS])}
@@ -27,7 +39,7 @@ class World:
         self.todo = [(_START, *script) for script in program]
         self.answers = [() for _ in program]
         self.steps = [() for _ in program]
-        """For each step: its fault, its footprint, and how many of each lane's it conflicts with."""
+        """Each step's fault and footprint, and how many of each lane's it conflicts with."""
         self.rows = [0] * ROWS
         self.queues = [()] * ROWS
         """The first in each holds the lock."""

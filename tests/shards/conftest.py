@@ -1,0 +1,3 @@
+from tests.reports.conftest import project
+
+__all__ = ["project"]
