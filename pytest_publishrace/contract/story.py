@@ -5,18 +5,25 @@ from typing import Any
 
 from hypothesis.stateful import (
     RuleBasedStateMachine,
-    invariant,
-    precondition,
     rule,
 )
-from hypothesis.strategies import booleans, sampled_from
+from hypothesis.strategies import booleans, just, one_of, sampled_from, tuples
 
 from pytest_publishrace.contract.target import ACCEPTED, IN_PROGRESS, SLUG_TAKEN
 from pytest_publishrace.contract.trial import App, Build, Trial, told
 from pytest_publishrace.contract.waiting import eventually, expect
 
-NAMES = sampled_from(["A", "B", "C"])
-ENDINGS = sampled_from(["succeeds", "fails", "goes on"])
+Event = tuple[Any, ...]
+"""The name of a method of Story, and its arguments."""
+EVENTS = one_of(
+    tuples(just("publish"), sampled_from("ABC"), sampled_from(["succeeds", "fails"]), booleans()),
+    tuples(just("publish"), sampled_from("ABC"), just("goes on"), booleans()),
+    tuples(just("crash"), booleans()),
+    tuples(just("end_a_build"), booleans(), sampled_from(["succeeds", "fails"])),
+    tuples(just("pass_time"), sampled_from([2, 0.35])),
+    tuples(just("fight_for_a_slug")),
+    tuples(just("wake_a_replaced_owner")),
+)
 
 
 @dataclass
@@ -52,10 +59,12 @@ class Project:
 
 
 class Story(RuleBasedStateMachine):
-    def __init__(self, trial: Trial, lines: list[str]) -> None:
+    def __init__(self, trial: Trial) -> None:
         super().__init__()
         self.trial = trial
-        self.lines = lines
+        self.events: list[Event] = []
+        self.lines: list[str] = []
+        self.failure = ""
         a, b = Project("A", trial.new_app()), Project("B", trial.new_app())
         a.rival = c = Project("C", trial.new_app(a.app.slug), rival=a)
         self.projects = {"A": a, "B": b, "C": c}
@@ -67,7 +76,21 @@ class Story(RuleBasedStateMachine):
     def running(self) -> list[Project]:
         return [project for project in self.projects.values() if project.running]
 
-    @rule(name=NAMES, ending=ENDINGS, burst=booleans())
+    @rule(event=EVENTS)
+    def play(self, event: Event) -> None:
+        """An event that is impossible just now does nothing, so any can be left out of a story."""
+        told_so_far = len(self.lines)
+        self.events.append(event)
+        try:
+            getattr(self, event[0])(*event[1:])
+            if len(self.lines) > told_so_far:
+                self.compare_statuses()
+            else:
+                self.events.pop()
+        except AssertionError as failure:
+            self.failure = str(failure)
+            raise
+
     def publish(self, name: str, ending: str, burst: bool) -> None:
         project = self.projects[name]
         if allowed := project.answers():
@@ -76,26 +99,25 @@ class Story(RuleBasedStateMachine):
             loss = SLUG_TAKEN if SLUG_TAKEN in allowed else IN_PROGRESS
             self.contend([project] * count, allowed, loss, ending)
 
-    @precondition(lambda self: not (self.projects["A"].claimed or self.projects["C"].claimed))
-    @rule()
     def fight_for_a_slug(self) -> None:
         a, c = self.projects["A"], self.projects["C"]
+        if a.claimed or c.claimed:
+            return
         self.lines.append("A and C are published at once; call the winner A")
         self.contend([a, c], {ACCEPTED}, SLUG_TAKEN, "goes on")
         if c.claimed:  # so that the story goes on alike whoever won
             a.name, c.name = "C", "A"
             self.projects.update(A=c, C=a)
 
-    @precondition(lambda self: self.running())
-    @rule(last=booleans(), ending=sampled_from(["succeeds", "fails"]))
     def end_a_build(self, last: bool, ending: str) -> None:
-        self.end(self.running()[-last], ending)
+        if running := self.running():
+            self.end(running[-last], ending)
 
-    # Each hung owner may keep one of the application's threads or connections, so allow few.
-    @precondition(lambda self: self.running() and len(self.replaced) < 2)
-    @rule(for_long=booleans())
     def crash(self, for_long: bool) -> None:
         dying = self.running()
+        # Each hung owner may keep one of the application's threads or connections, so allow few.
+        if not dying or len(self.replaced) >= 2:
+            return
         self.lines.append(f"the owner of {' and '.join(p.name for p in dying)} goes silent")
         self.trial.silence(*(project.build for project in dying if project.build))
         for project in dying:
@@ -103,7 +125,6 @@ class Story(RuleBasedStateMachine):
         if for_long:
             self.pass_time(2)
 
-    @rule(part=sampled_from([2, 0.35]))
     def pass_time(self, part: float) -> None:
         # No heartbeat comes at this pace, so an owner is alive only for as long as it need not.
         if all(project.silence + part < 0.8 for project in self.running()):
@@ -112,15 +133,14 @@ class Story(RuleBasedStateMachine):
             for project in self.projects.values():
                 project.silence += part
 
-    @precondition(lambda self: self.replaced and 16 not in self.trial.extras.skip)
-    @rule()
     def wake_a_replaced_owner(self) -> None:
+        if not self.replaced or 16 in self.trial.extras.skip:
+            return
         name, build = self.replaced.pop()
         self.lines.append(f"the replaced owner of {name} wakes, and its build has failed")
         self.trial.wake(build, "the old build failed")
 
-    @invariant()
-    def statuses_match(self) -> None:
+    def compare_statuses(self) -> None:
         for project in self.projects.values():
             status = self.trial.status(project.app)
             seen = {"live": status.live, "building": status.building, "error": bool(status.error)}

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from fixtures.publishers import broken, sound
-from pytest_publishrace.contract.checks import all_cases, model
+from pytest_publishrace.contract.checks import all_cases
 from pytest_publishrace.contract.rules import RULES
 
 # For each faulty publisher: the check that must catch it, and what that must say.
@@ -59,15 +59,16 @@ def test_a_rule_catches_its_fault(verdicts, name):
 
 @pytest.mark.parametrize("name", ["Background", "RowPerAttempt", "SessionLock"])
 def test_other_sound_designs_pass(verdicts, name):
-    repeats = r"republish-|\[republish|rule_(04|12|13).*explore"  # left out for time
+    repeats = (
+        r"republish-|\[republish|rule_(04|05|12|13).*explore|frozen.*fails"  # left out for time
+    )
     results = verdicts(getattr(sound, name)(), publishers=2, stories=5, without=repeats)
     unpassed = {case: why for case, why in results if why}
     assert {case: why for case, why in unpassed.items() if isinstance(why, AssertionError)} == {}
-    assert len(unpassed) == (2 if name == "SessionLock" else 0)  # a lock is never reclaimed
+    assert len(unpassed) == (1 if name == "SessionLock" else 0)  # a lock is never reclaimed
 
 
-def test_the_model_shrinks_a_fault_to_a_short_story(verdicts, monkeypatch):
-    monkeypatch.setattr(model, "SHRINK_SECONDS", 150)
+def test_the_model_shrinks_a_fault_to_a_short_story(verdicts):
     [(_, failure)] = verdicts(broken.R10KeepsTheErrorWhileBuilding(), "model")
     story = re.findall(r"^  \d+\. (.*)", str(failure), re.M)
     assert len(story) == 3

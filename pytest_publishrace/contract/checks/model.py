@@ -1,51 +1,44 @@
-"""Lets Hypothesis write stories, and tells the shortest that fails."""
+"""Lets Hypothesis write stories, and shortens the first that fails."""
 
-import sys
 import time
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis.errors import Flaky
-from hypothesis.stateful import (
-    run_state_machine_as_test,
-)
+from hypothesis.stateful import run_state_machine_as_test
 
 from pytest_publishrace.contract.case import check
-from pytest_publishrace.contract.story import Story
+from pytest_publishrace.contract.story import Event, Story
 from pytest_publishrace.contract.trial import Trial
 
 MODELLED_RULES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 15}
-SHRINK_SECONDS = 20
-
-
-class _ShortEnough(BaseException):
-    """Gets past Hypothesis, which would shrink for five minutes when each try waits long."""
+SHRINK_SECONDS = 60
 
 
 @check(None)
 def model(trial: Trial) -> None:
     if skipped := MODELLED_RULES & set(trial.extras.skip):
         pytest.skip(f"the model holds a target to rule {min(skipped)}, which this one skips")
-    failures: list[tuple[list[str], AssertionError]] = []
-    deadline = float("inf")
+    if story := _first_failure(trial):
+        story = _shrink(trial, story)
+        lines = "".join(f"\n  {n}. {line}" for n, line in enumerate(story.lines, 1))
+        raise AssertionError(f"Of projects A, B and C, C wants A's slug.{lines}\n{story.failure}")
 
+
+def _first_failure(trial: Trial) -> Story | None:
+    stories: list[Story] = []
+
+    @seed(0)
     class Recorded(Story):
         def __init__(self) -> None:
-            if time.monotonic() > deadline:
-                raise _ShortEnough
-            super().__init__(trial, [])
-
-        def teardown(self) -> None:
-            nonlocal deadline
-            if isinstance(error := sys.exception(), AssertionError):
-                failures.append((self.lines, error))
-                deadline = min(deadline, time.monotonic() + SHRINK_SECONDS)
-            super().teardown()
+            super().__init__(trial)
+            stories.append(self)
 
     plan = settings(
         max_examples=trial.sizes.stories,
-        stateful_step_count=15,
-        phases=[Phase.generate, Phase.shrink],
+        stateful_step_count=25,
+        phases=[Phase.generate],
         database=None,
         deadline=None,
         report_multiple_bugs=False,
@@ -53,10 +46,32 @@ def model(trial: Trial) -> None:
         verbosity=Verbosity.quiet,
     )
     try:
-        run_state_machine_as_test(seed(0)(Recorded), settings=plan)
-    except (AssertionError, Flaky, _ShortEnough):  # a burst's failure need not repeat to be true
-        if not failures:
-            raise
-        lines, error = min(reversed(failures), key=lambda failure: len(failure[0]))
-        story = "".join(f"\n  {n}. {line}" for n, line in enumerate(lines, 1))
-        raise AssertionError(f"Of projects A, B and C, C wants A's slug.{story}\n{error}") from None
+        run_state_machine_as_test(Recorded, settings=plan)
+    except (AssertionError, Flaky):  # a burst's failure need not repeat to be true
+        for story in stories:
+            if story.failure:
+                return story
+        raise
+    return None
+
+
+def _shrink(trial: Trial, story: Story) -> Story:
+    """Leave out one event at a time.
+
+    Hypothesis's own shrinking takes hundreds of runs of a real application, and leaves events in.
+    """
+    deadline = time.monotonic() + SHRINK_SECONDS
+    at = len(story.events) - 1
+    while at >= 0 and time.monotonic() < deadline:
+        story = _failure_of(trial, story.events[:at] + story.events[at + 1 :]) or story
+        at = min(at, len(story.events)) - 1
+    return story
+
+
+def _failure_of(trial: Trial, events: list[Event]) -> Story | None:
+    story = Story(trial)
+    with suppress(AssertionError):
+        for event in events:
+            story.play(event)
+    story.teardown()
+    return story if story.failure else None
