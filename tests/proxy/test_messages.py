@@ -106,7 +106,7 @@ SCRIPTS = {
         [],
         [2],
     ),
-    "query ends a pipeline": ([X(ONE) + P("SELECT 2") + Q(TWO), S], [], [1, 2]),
+    "query after a parse": ([P("SELECT 2") + Q(TWO)], [], [2]),
     "copy": (
         [(Q(COPY), "G"), data("1\n") + S + H + data("2\n") + DONE, Q("COPY t TO STDOUT")],
         [],
