@@ -59,9 +59,7 @@ def test_a_rule_catches_its_fault(verdicts, name):
 
 @pytest.mark.parametrize("name", ["Background", "RowPerAttempt", "SessionLock"])
 def test_other_sound_designs_pass(verdicts, name):
-    repeats = (
-        r"republish-|\[republish|rule_(04|05|12|13).*explore|frozen.*fails"
-    )
+    repeats = r"republish-|\[republish|rule_(04|05|12|13).*explore|frozen.*fails"
     results = verdicts(getattr(sound, name)(), publishers=2, stories=5, without=repeats)
     unpassed = {case: why for case, why in results if why}
     assert {case: why for case, why in unpassed.items() if isinstance(why, AssertionError)} == {}
