@@ -68,6 +68,10 @@ class Link(Session):
             client.watch(read=not server or len(server.unsent) + self._queued < BACKLOG)
         self._on_change(self)
 
+    def let_go(self) -> None:
+        self.deliver()
+        self.pump()
+
     def cut(self) -> None:
         """Drop the client and what it has sent. The link closes when its backend has gone."""
         self._drop_client()

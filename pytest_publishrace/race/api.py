@@ -14,6 +14,7 @@ from pytest_publishrace.race.activity import Activity
 from pytest_publishrace.race.actors import Actors, by_name
 from pytest_publishrace.race.arena import Arena, Venue
 from pytest_publishrace.race.burst import burst
+from pytest_publishrace.race.draining import Draining
 from pytest_publishrace.race.explore import Exploration
 from pytest_publishrace.race.host import Host
 from pytest_publishrace.race.loops import NOT_AWAITED, Loop, Pending
@@ -189,6 +190,7 @@ class Race:
             try:
                 with arena:
                     report = race()
+                    report.notes += arena.caveats
             except RaceFound as found:
                 if command := self._host.on_failure(method, found):
                     found.args = (f"{found.args[0]}\n\n{command}",)
@@ -212,7 +214,7 @@ def settle(
 ) -> None:
     traffic = Traffic(db.proxy, Monitor(connection), activity or Activity())
     with traffic.held():
-        traffic.drain(timeout, float, set())
+        Draining(traffic, timeout).now()
 
 
 def _require_count(name: str, value: int) -> None:

@@ -6,10 +6,12 @@ a stalled actor, an actor that works in parallel with itself, and background wor
 
 from collections import Counter
 
+from pytest_publishrace.race.draining import ENDLESS, REPEATS
 from pytest_publishrace.race.habits import Habits
 from pytest_publishrace.race.lanes import Lane
 from pytest_publishrace.race.schedule import MOST_LANES
-from pytest_publishrace.race.traffic import ENDLESS, REPEATS, Ticket, Traffic
+from pytest_publishrace.race.tickets import Ticket
+from pytest_publishrace.race.traffic import Traffic
 
 
 class Attribution:

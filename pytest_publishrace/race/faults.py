@@ -41,8 +41,7 @@ class Faults:
         if link:
             self._end_session(link)
             link.refuse(DEAD)
-            link.deliver()
-            link.pump()
+            link.let_go()
         elif lane.ticket and lane.ticket.call:
             lane.ticket.call.dropped = True
             lane.ticket.call.let_go()

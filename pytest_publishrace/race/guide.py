@@ -15,7 +15,6 @@ from pytest_publishrace.race.model import (
     enabled,
 )
 
-
 _UNDER_WAY = (Status.READY, Status.LATE, Status.POLLING, Status.BLOCKED)
 
 

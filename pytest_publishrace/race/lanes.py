@@ -9,8 +9,8 @@ from pytest_publishrace.race.actors import Actor
 from pytest_publishrace.race.habits import Site
 from pytest_publishrace.race.model import Status
 from pytest_publishrace.race.outside import Call
+from pytest_publishrace.race.tickets import Ticket
 from pytest_publishrace.race.timeline import Step
-from pytest_publishrace.race.traffic import Ticket
 
 
 class Stuck(Exception):

@@ -18,8 +18,8 @@ from pytest_publishrace.race.polling import Polling
 from pytest_publishrace.race.schedule import MOST_STEPS
 from pytest_publishrace.race.settling import Settling
 from pytest_publishrace.race.statement_steps import Progress, StatementSteps
+from pytest_publishrace.race.tickets import HeldCall
 from pytest_publishrace.race.timeline import Fault, Run, Step, StepKind
-from pytest_publishrace.race.traffic import HeldCall
 from pytest_publishrace.race.waiting import LockWaits
 
 _COMMIT, _RESUME = zlib.crc32(b"implicit commit"), zlib.crc32(b"resume")
@@ -156,8 +156,7 @@ class Stage:
                 self._strike(lane, fault)
                 link.cut()
             else:
-                link.deliver()
-                link.pump()
+                link.let_go()
             self.settling.settle(lane)
         faults: tuple[str, ...] = () if signature == _RESUME else _ANY_STEP
         faults += ("lost_commit",) * progress.committed

@@ -7,7 +7,8 @@ from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint, Lo
 from pytest_publishrace.postgres.requests import Request
 from pytest_publishrace.postgres.statements import Kind
 from pytest_publishrace.race.lanes import Lane
-from pytest_publishrace.race.traffic import Traffic, Use
+from pytest_publishrace.race.tickets import Use
+from pytest_publishrace.race.traffic import Traffic
 from pytest_publishrace.race.waiting import FIRST_LOOK, LockWaits
 
 _ONLY_LOCKS_TELL = frozenset(

@@ -14,7 +14,9 @@ OUTER_TURNS = 3
 
 def sweep(model: Model) -> list[Plan]:
     """The serial orders must be in the model."""
-    between_steps, after_starts, before_replies = [], [], []
+    between_steps: list[Plan] = []
+    after_starts: list[Plan] = []
+    before_replies: list[Plan] = []
     for lane in model.enabled(model.start):
         alone = list(_alone(model, lane))
         for index in _distinct_gaps([event for event, _ in alone]):

@@ -4,90 +4,26 @@ from __future__ import annotations
 
 import threading
 import time
-import zlib
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from functools import partial
 
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres import wire
 from pytest_publishrace.postgres.link import Link
-from pytest_publishrace.postgres.locks import NOTHING, Footprint, Locks
+from pytest_publishrace.postgres.locks import NOTHING, Footprint
 from pytest_publishrace.postgres.monitor import Monitor
 from pytest_publishrace.postgres.proxy import Proxy
 from pytest_publishrace.postgres.requests import Request
 from pytest_publishrace.postgres.statements import Kind
 from pytest_publishrace.race.activity import Activity
 from pytest_publishrace.race.actors import Actor
-from pytest_publishrace.race.outside import Call, Dropped
+from pytest_publishrace.race.outside import Call
+from pytest_publishrace.race.tickets import HeldCall, Ticket, Use
 
 SILENCE = 0.02
 """Seconds without traffic that count as idle, where threads cannot be watched."""
-REPEATS = 3
-"""Work that a timer brings this often is periodic."""
-ENDLESS = 200
-"""So is work that no actor waits for and that comes this often without a pause."""
-
-
-@dataclass(slots=True, eq=False)
-class Use:
-    """What a race knows about one connection's present transaction."""
-
-    owner: int | None = None
-    worked: bool = False
-    unscheduled: bool = False
-    locks: Locks = field(default_factory=Locks)
-    begin: bytes = b""
-
-    def forget(self) -> None:
-        self.worked, self.locks = False, Locks()
-
-
-@dataclass(slots=True, eq=False)
-class Ticket:
-    """A statement or a call that waits."""
-
-    signature: int
-    link: Link | None = None
-    call: HeldCall | None = None
-    outlasting: bool = False
-    sender: int | None = None
-
-    @property
-    def port(self) -> int | None:
-        return self.link.peer_port if self.link else self.call.peer_port if self.call else None
-
-
-class HeldCall(Call):
-    def __init__(self, traffic: Traffic, service: str, action: str, detail: str, port: int | None):
-        super().__init__(service, action, detail, port)
-        self._traffic, self._run = traffic, traffic.runs
-        self._turn = threading.Semaphore(0)
-        self.owner: int | None = None
-        self.dropped = self.loses_reply = self.ended = False
-
-    def begin(self) -> None:
-        self._wait(outlasting=False)
-
-    def outlast_others(self) -> None:
-        self._wait(outlasting=True)
-
-    def end(self) -> None:
-        self.ended = True
-        if self.loses_reply:
-            raise Dropped
-
-    def let_go(self) -> None:
-        self._turn.release()
-
-    def _wait(self, outlasting: bool) -> None:
-        signature = zlib.crc32(f"{self.service} {self.action} {outlasting}".encode())
-        sender = None if self.peer_port else threading.get_native_id()
-        if self._traffic.hold(Ticket(signature, None, self, outlasting, sender), self._run):
-            self._turn.acquire()
-        if self.dropped:
-            raise Dropped
 
 
 class Traffic:
@@ -98,7 +34,7 @@ class Traffic:
         self.uses: dict[Link, Use] = {}
         self.housekeeping: set[int] = set()
         """Signatures that were found to come and go without touching a table."""
-        self.runs = 0
+        self._runs = 0
         self.statements: set[int] = set()
         """Signatures of all that have waited here, since this was last cleared."""
         self._calls: list[HeldCall] = []
@@ -106,11 +42,11 @@ class Traffic:
         self._guard = threading.Lock()
 
     def make_call(self, service: str, action: str, detail: str, peer_port: int | None) -> Call:
-        return HeldCall(self, service, action, detail, peer_port)
+        return HeldCall(partial(self._hold, self._runs), service, action, detail, peer_port)
 
-    def hold(self, ticket: Ticket, run: int) -> bool:
+    def _hold(self, run: int, ticket: Ticket) -> bool:
         with self._guard:
-            if not self._holding or run != self.runs or not ticket.call:
+            if not self._holding or run != self._runs or not ticket.call:
                 return False
             self._calls.append(ticket.call)
             self.arrivals.append(ticket)
@@ -122,7 +58,7 @@ class Traffic:
         """Nothing passes in here unless it is let go."""
         self.uses = {}
         with self.proxy.borrowed(self._must_wait):
-            self.runs += 1
+            self._runs += 1
             self._holding = True
             try:
                 yield
@@ -140,8 +76,7 @@ class Traffic:
         elif (link := ticket.link) and link.parked:
             self.uses[link].unscheduled, self.uses[link].worked = whole_transaction, True
             link.start(hold_commit=False)
-            link.deliver()
-            link.pump()
+            link.let_go()
 
     def take_arrivals(self) -> list[Ticket]:
         return [self.arrivals.popleft() for _ in range(len(self.arrivals))]
@@ -207,32 +142,6 @@ class Traffic:
                     return True
             if waited > seconds:
                 return False
-
-    def drain(self, seconds: float, linger: Callable[[], float], periodic: set[int]) -> bool:
-        """Let everything pass until the application rests. Say whether there was any news.
-
-        Work that keeps coming is added to `periodic`, and is not waited for.
-        """
-        deadline, rounds, late = time.monotonic() + seconds, Counter[int](), False
-        rested_at, passed = 0.0, set[int]()
-        while (left := deadline - time.monotonic()) > 0 and self.until_idle(left):
-            tickets = self.take_arrivals()
-            signatures = {ticket.signature for ticket in tickets}
-            if news := signatures - periodic:
-                late, rested_at = late or bool(rested_at), 0.0
-                rounds.update(news)
-                periodic |= {s for s in news if rounds[s] >= (REPEATS if late else ENDLESS)}
-            elif signatures <= passed or rested_at:
-                rested_at = rested_at or time.monotonic() + linger()
-                if time.monotonic() >= rested_at:
-                    self.arrivals.extend(tickets)
-                    break
-            passed |= signatures
-            for ticket in tickets:
-                self.let_pass(ticket)
-            if not tickets:
-                self.wait(lambda: self.arrivals, rested_at - time.monotonic())
-        return bool(rounds)
 
     def _is_blocked(self, link: Link) -> bool:
         return bool(link.pid and self.monitor.blockers(link.pid))

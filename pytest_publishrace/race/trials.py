@@ -121,6 +121,7 @@ class Trials:
             kind = SerialFailure
             headline = "Not a race: this fails even when the actors run one after another."
         self.report.verdict = headline
+        hint = " ".join([hint, *(f"Note: {caveat}." for caveat in self.arena.caveats)]).strip()
         text = "\n\n".join(
             filter(None, [headline, hint, printable_lines(trial.failure.text), table(trial.run)])
         )
@@ -131,7 +132,7 @@ class Trials:
     def _drain(self, stage: Stage) -> None:
         settling = stage.settling
         if settling.pass_background(builds_too=True) or self.arena.background:
-            self.arena.drain_afterwork(settling.helpers)
+            self.arena.draining.after_a_run(settling.helpers)
 
 
 def _doing(stage: Stage, actor: Actor) -> str:

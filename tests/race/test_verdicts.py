@@ -216,6 +216,7 @@ def test_uncommitted_set_up_is_an_error(race, race_db, counter):
         conn.execute("CREATE TABLE t (n int)")
         with pytest.raises(PublishraceError, match="Commit the set-up"):
             race.explore([lambda: conn.execute("TABLE t")] * 2, check=anything)
+        assert "uncommitted changes" in race.explore([counter.atomic] * 2, check=anything).summary
 
 
 def test_postgres_dying_is_an_error(either, race_db, counter):
