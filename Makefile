@@ -4,6 +4,8 @@ READY := $(VENV)/.ready
 BENCHMARKS := $(filter-out soak_% %_worker,$(basename $(notdir \
 	$(shell grep -l '^if __name__ == "__main__"' benchmarks/*.py))))
 
+# Many tests start Python anew, and would compile every import each time.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/.tools/mailpit/bin
 ifneq ($(wildcard .tools/postgres/bin/postgres),)
 export PUBLISHRACE_BINDIR ?= $(CURDIR)/.tools/postgres/bin
@@ -41,5 +43,5 @@ $(READY): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or newer: make PYTHON=python3.11")'
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	test -x $(VENV)/bin/uv || $(VENV)/bin/pip install --quiet uv
-	$(VENV)/bin/uv pip install --quiet --python $(VENV) --editable '.[dev]'
+	$(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(VENV) --editable '.[dev]'
 	touch $@

@@ -31,6 +31,8 @@ class Activity:
         self._pid = os.getpid()
         self._strangers: set[int] = set()
         self._next_look = 0.0
+        self.longest_alarm = 0.0
+        """The longest wait that `next_alarms` has named: about one period of the slowest poller."""
         self._descriptors: dict[int, int | None] = {}
 
     def meet(self, ports: Iterable[int]) -> None:
@@ -98,7 +100,9 @@ class Activity:
         alarms = [sleep.alarm if sleep else UNKNOWN_ALARM for sleep in sleeps]
         if not self.exact and None in self._descriptors.values():
             alarms.append(UNKNOWN_ALARM)
-        return max((a + 0.001 for a in alarms if a is not None and a <= longest), default=0.0)
+        wait = max((a + 0.001 for a in alarms if a is not None and a <= longest), default=0.0)
+        self.longest_alarm = max(self.longest_alarm, wait)
+        return wait
 
     def _times(self, own: list[int]) -> list[int]:
         return [*map(threads.thread_time, own), *map(threads.process_time, self.peers)]

@@ -28,7 +28,6 @@ class Departures:
         self._departed = False
         self._tries = 0
         self._first_writes: set[int] = set()
-        self._writes: set[int] = set()
 
     def observe(self, trial: Trial) -> None:
         for effect in trial.guide.effects:
@@ -39,8 +38,10 @@ class Departures:
             if step.request and step.kind == "sql" and len(self._texts) < 10_000:
                 signature = step.request.shape.signature
                 self._texts.setdefault(signature, step.sql)
-                if step.request.changed_rows:
-                    (self._writes if self._observed else self._first_writes).add(signature)
+                if step.request.changed_rows and not self._observed:
+                    self._first_writes.add(signature)
+        if not self._observed:
+            self._trials.arena.traffic.statements.clear()
         self._observed = True
         if not trial.guide.departure:
             self._tries = 0
@@ -93,8 +94,9 @@ class Departures:
 
     def refuse_vanished_writes(self) -> None:
         """A cache may spare later runs a read. If it spares a write, they ran other code."""
-        unscheduled = self._trials.arena.background
-        if self._departed and (vanished := self._first_writes - self._writes - unscheduled):
+        traffic = self._trials.arena.traffic
+        later = traffic.statements | traffic.unscheduled
+        if self._departed and (vanished := self._first_writes - later):
             text = printable(self._texts[vanished.pop()])[:120]
             raise Inconclusive(f"{_LEAD} Only the first run made this write:\n  {text}\n{_ADVICE}")
 

@@ -28,7 +28,7 @@ class Faults:
         lanes = [lane for lane in self._lanes if lane.actor is victim.actor]
         for lane in lanes:
             lane.crashed = True
-        for link, use in self._traffic.uses.items():
+        for link, use in list(self._traffic.uses.items()):
             if use.owner in [lane.index for lane in lanes] and not link.busy and not link.closed:
                 used_since = link.in_transaction and not use.worked
                 if not used_since:

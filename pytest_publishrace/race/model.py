@@ -10,9 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum, IntEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, STARTING, Footprint, Locks
+
+T = TypeVar("T")
 
 
 class Status(IntEnum):
@@ -112,7 +114,7 @@ class Model:
         self.checked: set[State] = set()
         self._absent = self._root(Status.DONE, -1)
         self._events: dict[tuple[object, ...], Event] = {}
-        self._effects: dict[Effect, Effect] = {}
+        self._shared: dict[Any, Any] = {}
 
     def enabled(self, state: State) -> list[int]:
         return enabled([event.status for event in state], self.twins)
@@ -138,12 +140,12 @@ class Model:
             footprint = footprint.union(Footprint(0, STARTING))
         if self.exhaustive:
             effect = effect._replace(footprint=EVERYTHING, answer=None, values=0)
-        effect = self._effects.setdefault(effect, effect)
+        effect, footprint = self._share(effect), self._share(footprint)
         previous = state[lane]
         event = Event(previous, effect.status, footprint, effect, lane)
         self._events[self._causes(state, choice, footprint)] = event
         if footprint not in previous.followers:
-            previous.followers += (footprint,)
+            previous.followers = self._share((*previous.followers, footprint))
         self._touch(lane, footprint)
         for other, status, theirs in effect.others:
             before = state[other] if other < len(state) else self._absent
@@ -166,6 +168,10 @@ class Model:
             return True
         others = self.groups[:lane] + self.groups[lane + 1 :]
         return any(footprint.conflicts(self.touched[group]) for group in others)
+
+    def _share(self, value: T) -> T:
+        """One object for all equal values: a long search has many events and few kinds of them."""
+        return cast(T, self._shared.setdefault(value, value))
 
     def _touch(self, lane: int, footprint: Footprint) -> None:
         group = self.groups[lane % len(self.groups)]

@@ -72,9 +72,8 @@ class Round:
         self._gather()
         if heard or traffic.proxy.busy:
             self._active_at = time.monotonic()
-        if self._beat and len(self._beat) >= min(
-            self._beat_size, self._running - len(self._builds)
-        ):
+        expected = min(self._beat_size, self._running - len(self._builds))
+        if self._beat and len(self._beat) >= expected:
             self._release()
         elif not heard or not self._running:
             idle = traffic.until_idle(0.05 if self._beat else 0.002)

@@ -5,6 +5,7 @@ a step that has not been seen with these causes, or an end that has not been che
 """
 
 from collections.abc import Generator, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from pytest_publishrace.postgres.locks import Footprint
@@ -31,6 +32,7 @@ class _Place(NamedTuple):
 
 
 _Move = tuple[_Place, Choice]
+_plain = cache(Choice)
 
 
 class _Outdated(Exception):
@@ -66,7 +68,7 @@ class Search:
 
     def _levels(self, most_switches: int | None) -> Generator[Plan, None, None]:
         model, start = self.model, _Place(self.model.start)
-        level = [(start, Choice(lane)) for lane in model.enabled(start.state)]
+        level = [(start, _plain(lane)) for lane in model.enabled(start.state)]
         seen: set[tuple[object, ...]] = set()
         switches = 0
         while level and (most_switches is None or switches <= most_switches):
@@ -87,10 +89,10 @@ class Search:
                 if not lanes:
                     yield from self._check_end(reached)
                 elif choice.lane in lanes and choice.fault != "freeze":
-                    stack.append((reached, Choice(choice.lane)))
-                    level += [(reached, Choice(lane)) for lane in lanes if lane != choice.lane]
+                    stack.append((reached, _plain(choice.lane)))
+                    level += [(reached, _plain(lane)) for lane in lanes if lane != choice.lane]
                 else:
-                    stack += [(reached, Choice(lane)) for lane in reversed(lanes)]
+                    stack += [(reached, _plain(lane)) for lane in reversed(lanes)]
             self.switches = max(self.switches, switches)
             switches += 1
 
@@ -116,7 +118,7 @@ class Search:
                 return None
             if event.status is not Status.READY or (noticed and self._all_public(place)):
                 return place
-            choice = Choice(choice.lane)
+            choice = _plain(choice.lane)
 
     def _all_public(self, place: _Place) -> bool:
         return (

@@ -147,6 +147,8 @@ class Settling:
             return self._limit
         has_worked = lane.is_main or lane.last_signature
         alarms = activity.next_alarms(self.helpers()) if has_worked else 0.0
+        if has_worked and self._habits.background:  # a poller that is held has no timer running
+            alarms = activity.longest_alarm + self._habits.grace
         return alarms and alarms + self._habits.grace
 
     def _note_waking(self, silence: Silence, now: float, caused: bool) -> None:
@@ -154,6 +156,8 @@ class Settling:
         if not caused:
             since_a_step = now - self._stepped_at if passed_over else None
             self._habits.woke_alone(silence.site, now - silence.since, since_a_step)
+        elif not passed_over and not silence.owes_an_answer:
+            silence.site.slow = True  # a poller has picked up what the actor left for it
         elif passed_over and silence.owes_an_answer:
             self._habits.woke_in_a_step(silence.site, now - silence.since, now - passed_over)
 

@@ -37,6 +37,8 @@ class Traffic:
         self._runs = 0
         self.statements: set[int] = set()
         """Signatures of all that have waited here, since this was last cleared."""
+        self.unscheduled: set[int] = set()
+        """The same, for the rest of a transaction that was let pass."""
         self._calls: list[HeldCall] = []
         self._holding = False
         self._guard = threading.Lock()
@@ -153,6 +155,8 @@ class Traffic:
         if not link.in_transaction:
             use.worked, use.unscheduled, use.begin = False, False, b""
         kind, signature, _ = request.shape
+        if kind in (Kind.WORK, Kind.PING):
+            (self.unscheduled if use.unscheduled else self.statements).add(signature)
         if use.unscheduled or signature in self.housekeeping:
             return False
         if request.statement is None:  # a Sync of its own may be an implicit commit
@@ -163,9 +167,7 @@ class Traffic:
             waits = bool(use.locks.advisory)
         else:
             waits = kind in (Kind.WORK, Kind.PING)
-            if waits:
-                self.statements.add(signature)
-            elif kind is Kind.BEGIN:
+            if kind is Kind.BEGIN:
                 use.begin = request.statement.sql
         if waits:
             self.arrivals.append(Ticket(signature, link))

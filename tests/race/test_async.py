@@ -19,7 +19,7 @@ async def test_actors_and_check_run_on_the_tests_loop(race, race_db, counter):
         async def check(run):
             assert await pool.fetchval("TABLE counter") == 2
 
-        with pytest.raises(RaceFound, match="test_async.py"):
+        with pytest.raises(RaceFound, match=r"test_async\.py"):
             await race.explore([add] * 2, check=check)
         with pytest.raises(RaceFound):
             await race.burst([add] * 2, check=check, rounds=4)

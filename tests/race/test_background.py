@@ -81,6 +81,21 @@ def test_work_after_the_answer_is_ordered_and_finished_before_the_check(race, co
     assert counter.value == 0
 
 
+def test_a_job_left_for_a_polling_worker_is_done_before_the_check(race, race_db, counter):
+    race_db.execute("CREATE TABLE jobs ()")
+
+    def take_jobs():
+        with counter.pool.connection() as conn:
+            jobs = conn.execute("DELETE FROM jobs").rowcount
+        for _ in range(jobs):
+            counter.atomic()
+
+    actors = [lambda: counter.run("INSERT INTO jobs DEFAULT VALUES")] * 2
+    with every(0.02, take_jobs):
+        assert race.explore(actors, check=counter.check).complete
+        assert race.burst(actors, check=counter.check, rounds=4).failed_rounds == 0
+
+
 def test_a_thread_started_before_the_commit_can_overtake_it(race, counter):
     seen = []
 
@@ -102,5 +117,6 @@ def test_a_thread_started_before_the_commit_can_overtake_it(race, counter):
 
 def test_a_thread_that_never_rests_changes_no_verdict(race, counter):
     with every(0, lambda: sum(range(10_000))):
-        pytest.raises(RaceFound, race.explore, [counter.racy] * 2, check=counter.check)
+        with pytest.raises(RaceFound):
+            race.explore([counter.racy] * 2, check=counter.check)
         assert race.explore([counter.atomic] * 2, check=counter.check).complete

@@ -80,7 +80,8 @@ def test_write_skew_at_each_isolation_level(race, race_db, open_pool, level, saf
     if safe:
         assert race.explore(actors, check=check).complete
     else:
-        pytest.raises(RaceFound, race.explore, actors, check=check)
+        with pytest.raises(RaceFound):
+            race.explore(actors, check=check)
 
 
 def test_a_wait_for_a_safe_snapshot_is_seen(race, open_pool):

@@ -26,7 +26,7 @@ def either(request, race):
 
 
 def test_the_first_failure_is_the_simplest_and_leaves_no_trace(race, counter):
-    with pytest.raises(RaceFound, match="assert 1 == 3|assert 2 == 3") as found:
+    with pytest.raises(RaceFound, match=r"assert [12] == 3") as found:
         race.explore([counter.racy] * 3, check=counter.check)
     assert sum(step.forced for step in found.value.run.steps) == 1
     assert found.value.run.steps[0].where.startswith("race/conftest.py:")
