@@ -10,6 +10,8 @@ REPEATS = 3
 """Work that a timer brings this often is periodic."""
 ENDLESS = 200
 """So is work that no actor waits for and that comes this often without a pause."""
+OVERTIME = 30
+"""Requests that periodic work gets to finish what it is doing, if it never pauses."""
 QUICK_TIMER = 0.25
 AFTER_A_TIMER = 0.01
 
@@ -41,6 +43,8 @@ class Draining:
 
         def linger() -> float:
             nonlocal lingered
+            if any(request.changed_rows for request in self._traffic.let_through):
+                self._lingering_pays = True  # the background is more than an idle poll
             if self._lingering_pays is False:
                 return 0.0
             if self._traffic.awaits_follow_up():
@@ -50,12 +54,12 @@ class Draining:
             lingered = lingered or seconds > 0
             return seconds and seconds + AFTER_A_TIMER
 
-        if self._drain(linger):
+        if self._drain(linger, OVERTIME):
             self._lingering_pays = True
         elif lingered and self._lingering_pays is None:
             self._lingering_pays = False
 
-    def _drain(self, linger: Callable[[], float]) -> bool:
+    def _drain(self, linger: Callable[[], float], overtime: int = 0) -> bool:
         """Say whether anything came that is not periodic. `linger` says how long to rest."""
         traffic, deadline = self._traffic, time.monotonic() + self._limit
         came, by_timer, passed = Counter[int](), Counter[int](), set[int]()
@@ -71,8 +75,10 @@ class Draining:
             elif signatures <= passed or rests_until:
                 rests_until = rests_until or time.monotonic() + linger()
                 if time.monotonic() >= rests_until:
-                    traffic.arrivals.extend(tickets)
-                    break
+                    overtime -= 1
+                    if not tickets or overtime < 0:
+                        traffic.arrivals.extend(tickets)
+                        break
             passed |= signatures
             for ticket in tickets:
                 traffic.let_pass(ticket)

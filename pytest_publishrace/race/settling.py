@@ -26,6 +26,7 @@ class Settling:
         self.attribution = Attribution(traffic, habits, lanes)
         self._ours = traffic.our_threads() | {lane.actor.thread_id for lane in lanes}
         self._stepped_at = 0.0
+        self.background_passed = 0
         self.was_simple = False
         """All that happened after the last step was that its actor asked for the next."""
         self.attribution.background += traffic.take_arrivals()
@@ -78,6 +79,7 @@ class Settling:
         for ticket in tickets:
             held.remove(ticket)
             self._traffic.let_pass(ticket)
+            self.background_passed += 1
         return bool(tickets)
 
     def helpers(self) -> list[int]:

@@ -73,7 +73,7 @@ class Stage:
         doubtful.clear()
         stalled = (other for other in self.lanes if other.status is Status.STALLED)
         self._fairness.waiters = [other.actor.thread_id for other in stalled]
-        uses_before = self._arena.db.direct_uses
+        uses_before, passed_before = self._arena.db.direct_uses, self.settling.background_passed
         with self.waits.waking_in_order():
             effect = self._perform(lane, choice.fault, expected)
             woken = self._statements.wake_waiters(others_moved=not self.settling.was_simple)
@@ -88,6 +88,8 @@ class Stage:
             if other is not lane and (other in woken or status not in before[i : i + 1])
         )
         footprint = effect.footprint.union(self._traffic.closed_with_locks())
+        if self.settling.background_passed != passed_before:
+            footprint = EVERYTHING
         for _, _, theirs in others:
             footprint = footprint.union(theirs)
         return effect._replace(

@@ -39,6 +39,8 @@ class Traffic:
         """Signatures of all that have waited here, since this was last cleared."""
         self.unscheduled: set[int] = set()
         """The same, for the rest of a transaction that was let pass."""
+        self.let_through: deque[Request] = deque(maxlen=100)
+        """The latest requests that were sent on unscheduled."""
         self._calls: list[HeldCall] = []
         self._holding = False
         self._guard = threading.Lock()
@@ -77,7 +79,9 @@ class Traffic:
             ticket.call.let_go()
         elif (link := ticket.link) and link.parked:
             self.uses[link].unscheduled, self.uses[link].worked = whole_transaction, True
-            link.start(hold_commit=False)
+            request = link.start(hold_commit=False)
+            if whole_transaction:
+                self.let_through.append(request)
             link.let_go()
 
     def take_arrivals(self) -> list[Ticket]:
