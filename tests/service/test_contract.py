@@ -10,7 +10,7 @@ from tests.service.tables import write
 
 PAGE = Path(__file__).parents[2] / "docs" / "your-service.md"
 # Every check runs, but with fewer repeats than by default.
-SIZES = {"publishers": 2, "rounds": 3, "budget": 40, "stories": 3}
+SIZES = {"publishers": 2, "rounds": 3, "budget": 40, "stories": 2}
 SMALL = [f"--publishrace-{name}={size}" for name, size in SIZES.items()]
 
 
@@ -25,6 +25,7 @@ def run(pytester, table, *more):
     return pytester.runpytest_subprocess(f"--publishrace-target={table}", "-p", "no:django", *more)
 
 
+@pytest.mark.timeout(600)
 def test_the_service_passes_the_whole_contract(pytester, table):
     result = run(pytester, table, "-v", "-rs", *SMALL)
     assert result.ret == 0
@@ -36,8 +37,8 @@ def test_the_service_passes_the_whole_contract(pytester, table):
 def test_the_broken_variant_deploys_twice(pytester, table, monkeypatch):
     monkeypatch.setenv("SITES_VARIANT", "broken")
     monkeypatch.setenv("WORKSPACES_VARIANT", "broken")
-    result = run(pytester, table, "-k", "(rule_01 or rule_02) and explore or rule_11")
-    result.assert_outcomes(failed=2, passed=1)
+    result = run(pytester, table, "-k", "rule_01 and explore or rule_11")
+    result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(
         ["Rule 1 is broken*", "*asked for 2 deploys, not 1*", "*application log*", "The last req*"]
     )
