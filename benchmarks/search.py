@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache
+from itertools import pairwise
 from multiprocessing import get_context
 from unittest import mock
 
@@ -19,7 +20,7 @@ from pytest_publishrace.postgres.servers import open_server
 from pytest_publishrace.race import explore
 from pytest_publishrace.race.model import Choice, Model, Status, enabled
 
-ROUNDS = 15
+ROUNDS = 9
 
 
 def publish(trial, app, count, **options):
@@ -74,16 +75,17 @@ def pruning(server, options):
 
 
 def seconds_per_schedule(race, case):
-    """The median time between two checks, and the whole call."""
+    """The median time between two checks, and the whole call with its one-off costs."""
     checks, began = [], time.perf_counter()
     race.explore(case.actors(), lambda run: checks.append(time.perf_counter()))
-    return (checks[-1] - checks[0]) / (len(checks) - 1), time.perf_counter() - began
+    whole = time.perf_counter() - began
+    return statistics.median(later - earlier for earlier, later in pairwise(checks)), whole
 
 
 def sizes(server, options):
     with ExitStack() as stack:
         cases = {"1 table, 1 row": stack.enter_context(opened(server, lost_update.Racy))}
-        for tables, rows in (200, 100_000), (2000, 1_000_000):
+        for tables, rows in (200, 100_000), (200, 1_000_000), (2000, 1_000_000):
             race, case = stack.enter_context(opened(server, lost_update.Racy))
             for n in range(1, tables):
                 case.execute(f"CREATE TABLE other_{n} (id serial PRIMARY KEY, note text)")

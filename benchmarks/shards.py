@@ -18,7 +18,8 @@ def explore(race, race_db):
         def request(allocations):
             return lambda: [case.allocate("mug", allocations) for _ in range(allocations)]
 
-        race.explore([request(n) for n in (1, 2, 2)], lambda run: None, budget=100_000)
+        report = race.explore([request(n) for n in (1, 2, 2)], lambda run: None, budget=100_000)
+    print(f"<{report.schedules} runs>")
 
 
 def test_whole(race, race_db):
@@ -43,9 +44,12 @@ def timed_pytest(*arguments, status=0, folder=None, **environment):
 
 
 def measure(label, test, *arguments, **environment):
-    seconds, output = timed_pytest(f"{__file__}::{test}", "--timeout=0", *arguments, **environment)
+    seconds, output = timed_pytest(
+        f"{__file__}::{test}", "-rP", "--timeout=0", *arguments, **environment
+    )
     verdict = re.search(r"every order tried, .*", output) or sys.exit(output)
-    print(f"{label:12} {seconds:6.1f} s  {verdict[0]}", flush=True)
+    runs = " + ".join(re.findall(r"<(\d+) runs>", output))
+    print(f"{label:12} {seconds:6.1f} s  {verdict[0]} ({runs})", flush=True)
     return seconds
 
 

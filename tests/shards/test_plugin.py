@@ -151,6 +151,7 @@ def test_no_search_is_called_complete_without_all_its_shards(project):
             ["deselected", "skipped", "crashed"], "INCOMPLETE: only 1 of 2 shards ran and passed"
         ),
     }
+    assert project.run("-k", "differs").ret == pytest.ExitCode.TESTS_FAILED
 
 
 def test_a_replay_that_does_not_fit_never_passes_one_shard_off_as_the_search(project, notes):
