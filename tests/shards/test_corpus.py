@@ -18,11 +18,12 @@ class Shard(Host):
 
 
 @pytest.mark.parametrize("name", RACES)
-def test_shards_agree_on_each_fixed_race(_publishrace_server, name):
+def test_shards_agree_on_each_fixed_race(request, name):
+    server = request.getfixturevalue("_publishrace_server")
     shards = [Shard(index, 2) for index in range(2)]
     for shard in shards:
         with (
-            _publishrace_server.database() as address,
+            server.database() as address,
             RaceDb(address) as db,
             RACES[name].Fixed(db.dsn, db.execute) as case,
             Race(db, host=shard) as race,
