@@ -9,6 +9,8 @@ ADVISORY = 1
 """Every statement reads this, because a failed pg_try_advisory_lock leaves no trace."""
 STARTING = 2
 """Written by an actor's start, where the order of starts tells identical callables apart."""
+ANY_SEQUENCE = 4
+"""Read by each use of a sequence, so that a step can conflict with them all."""
 
 
 class Footprint(NamedTuple):
@@ -34,7 +36,7 @@ class Resources:
 
     def bit(self, name: object) -> int:
         """For a table this stands for its committed rows, and the next bit for its locks."""
-        return self._bits.setdefault(name, 4 << 2 * len(self._bits))
+        return self._bits.setdefault(name, 8 << 2 * len(self._bits))
 
 
 class Locks(NamedTuple):
@@ -67,7 +69,15 @@ class Locks(NamedTuple):
             writes |= ADVISORY
         # A snapshot fixes what later statements will see, in tables that it has not yet named.
         reads = -1 if self.keeps_snapshot else ADVISORY | self.read | before.read | row_locks
-        return Footprint(reads, writes)
+        return Footprint(reads | ANY_SEQUENCE * bool(self.sequences), writes)
+
+    def of_error(self, before: "Locks") -> Footprint:
+        """Its locks went with it, and so did its writes, but for those that nothing undoes."""
+        writes = ANY_SEQUENCE | ADVISORY * bool(self.advisory)
+        return EVERYTHING if self.unknown else before.of_rollback().union(Footprint(-1, writes))
+
+    def of_rollback(self) -> Footprint:
+        return self._replace(written=0, checked_at_commit=0).of_commit()
 
     def of_commit(self) -> Footprint:
         if self.unknown:

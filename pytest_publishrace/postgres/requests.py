@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_publishrace.postgres import wire
-from pytest_publishrace.postgres.statements import LONGEST_SQL, Shape, shape_of
+from pytest_publishrace.postgres.statements import LONGEST_SQL, Kind, Shape, shape_of
 
 LARGEST_BATCH = 2**20
 MOST_NAMES = 10_000
@@ -32,6 +32,8 @@ class Request:
     statement: Prepared | None = None
     bind: bytes = b""
     described: Prepared | None = None
+    parses: bool = False
+    """It prepares a statement that is not housekeeping."""
     ours: bool = False
     """The proxy sent it, so the client must not see the replies."""
 
@@ -116,6 +118,7 @@ class Batcher:
             name, at = wire.text_at(raw, 5)
             sql, at = wire.text_at(raw, at)
             _remember(self._prepared, name, Prepared(sql[:LONGEST_SQL], wire.type_oids(raw, at)))
+            request.parses = shape_of(sql[:LONGEST_SQL]).kind is Kind.WORK
         elif kind == b"B":
             portal, at = wire.text_at(raw, 5)
             statement = self._prepared.get(wire.text_at(raw, at)[0], _UNKNOWN)

@@ -65,12 +65,14 @@ _TYPE_LOOKUP = rf"""select\ (?=.*(?:typarray|typelem)|t\.oid,\ t\.typname\ )
     (?:(?:\ left|\ inner)?\ join\ (?:pg_catalog\.)?pg_(?:namespace|range)(?:\ as)?\ \w+
         \ on\ \(?[\w.]+\ =\ [\w.]+\)?)?
     \ where\ {_TYPE_IS}(?:\ (?:and|or)\ {_TYPE_IS})*(?:\ order\ by\ [\w.]+)?"""
+# These decide which rows the next user of the connection sees.
+_TENANT = r"(?:session\ )?(?:search_path|schema|role|authorization|\w+\.\w+)"
 _KINDS = {
     Kind.SESSION: _pattern(
-        rf"""(?:deallocate|show|reset|set(?!\ (?:constraints|transaction\ snapshot)))\ .*
+        rf"""(?:deallocate|show|reset|set(?!\ (?:constraints|transaction\ snapshot|{_TENANT})))\ .*
         | close\ all | select\ (?:pg_catalog\.)?(?:version|current_schema)\(\)
         | select\ (?:current_setting\('jit'\)\ as\ cur,\ )?(?:pg_catalog\.)?
-            set_config\('(?:timezone|jit|search_path)',\ ?{_GIVEN},\ ?false\)(?:\ as\ new)?
+            set_config\('(?:timezone|jit)',\ ?{_GIVEN},\ ?false\)(?:\ as\ new)?
         | {_TYPE_LOOKUP}
         | with\ recursive\ typeinfo_tree\(\ oid,\ ns,\ name,\ kind,\ basetype,\ elemtype,
             (?!.*\b(?:insert|update|delete|merge)\b).*\ from\ typeinfo_tree\ order\ by\ depth\ desc

@@ -86,7 +86,10 @@ class Departures:
                 trials.habits.relearn()
             return len(chatter) == 1
         fewer, more = sorted((Counter(e.arrivals) for e in (expected, actual)), key=Counter.total)
-        stalled = Status.STALLED in (expected.status, actual.status)
+        # If the actor itself is silent without it, the surplus may be the actor's own step.
+        stalled = (
+            Status.STALLED in (expected.status, actual.status) and not trials.habits.own_senders
+        )
         return fewer < more and not stalled and trials.habits.learn_background(set(more - fewer))
 
     def _is_harmless(self, effect: Effect, default: bool) -> bool:

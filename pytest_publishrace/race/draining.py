@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from pytest_publishrace.race.activity import LONGEST_ALARM
 from pytest_publishrace.race.traffic import Traffic
 
 REPEATS = 3
@@ -47,7 +48,9 @@ class Draining:
                 self._lingering_pays = True  # the background is more than an idle poll
             if self._lingering_pays is False:
                 return 0.0
-            if self._traffic.awaits_follow_up():
+            if not self._traffic.has_seen_sql:
+                seconds = LONGEST_ALARM
+            elif self._traffic.awaits_follow_up():
                 seconds = self._limit
             else:
                 seconds = self._traffic.activity.next_alarms(helpers())

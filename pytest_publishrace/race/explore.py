@@ -65,6 +65,21 @@ class Exploration:
 
     def run(self) -> Report:
         __tracebackhide__ = True
+        try:
+            report = self._search()
+        except Inconclusive:
+            self._settle_suspect()
+            raise
+        self._settle_suspect()
+        return report
+
+    def _settle_suspect(self) -> None:
+        __tracebackhide__ = True
+        if self._suspect:
+            self._confirm(self._suspect, last_chance=True)
+
+    def _search(self) -> Report:
+        __tracebackhide__ = True
         for _ in range(MOST_FRESH_STARTS):
             if self._share:
                 self._share.forget()
@@ -94,7 +109,9 @@ class Exploration:
             trial = trials.make(plan, model)
             departures.observe(trial)
             self._on_progress(self._report)
-            if trial.failure:
+            if trial.failure and not trial.run.stuck and (trial.taught or trial.guide.departure):
+                self._suspect = self._suspect or trial  # a simpler order may fail too
+            elif trial.failure:
                 self._confirm(trial)
             elif self._first_plan is None and trial.is_serial:
                 self._first_plan = trial.guide.choices
@@ -108,7 +125,7 @@ class Exploration:
                 departures.learn_from(trial)
                 return False
 
-    def _confirm(self, trial: Trial) -> None:
+    def _confirm(self, trial: Trial, last_chance: bool = False) -> None:
         __tracebackhide__ = True
         trials = self._trials
         compared = self._comparison and trial.failure and trial.failure.kind == "check"
@@ -118,7 +135,7 @@ class Exploration:
         if again is None:
             if compared and self._comparison and self._comparison.was_only_random():
                 return
-            if not trial.taught and not trial.guide.departure:
+            if last_chance or not (trial.taught or trial.guide.departure):
                 raise trials.found(trial, repeated=False)
             self._suspect = self._suspect or trial
             return
@@ -131,8 +148,6 @@ class Exploration:
     def _conclude(self, complete: bool) -> Report:
         __tracebackhide__ = True
         trials, report = self._trials, self._report
-        if self._suspect:
-            raise trials.found(self._suspect, repeated=False)
         self._departures.refuse_vanished_writes()
         runs = plural(report.schedules, "run")
         if not complete and (report.switches or 0) < 1:

@@ -36,6 +36,8 @@ class Habits:
         """Grows when something is learned that makes the earlier runs no guide."""
         self.background: set[int] = set()
         self.polls: set[int] = set()
+        self.followed_by_a_disconnect: set[int] = set()
+        """Their replies are steps, so that others can meet the locks that a disconnect frees."""
         self.follows: defaultdict[Hashable, set[int]] = defaultdict(set)
         self.own_senders: set[int] = set()
         """Actors that have been seen to send their statements from their own thread."""
@@ -62,6 +64,10 @@ class Habits:
         self.lessons += not self.twins_differ
         self.twins_differ = True
         self.prune_less(Pruning.DISTINCT_TWINS)
+
+    def learn_disconnect(self, signature: int) -> None:
+        self.lessons += signature not in self.followed_by_a_disconnect
+        self.followed_by_a_disconnect.add(signature)
 
     def learn_stalls(self) -> None:
         self.stop_pruning("an actor waits for another outside the database")

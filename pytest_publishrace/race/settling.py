@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Hashable
 
+from pytest_publishrace.race.activity import LONGEST_ALARM
 from pytest_publishrace.race.attribution import Attribution
 from pytest_publishrace.race.habits import Habits, Site
 from pytest_publishrace.race.lanes import Lane, Silence, Stuck
@@ -147,6 +148,8 @@ class Settling:
             return self._habits.grace
         if any(call.awaits_follow_up() for call in lane.calls):
             return self._limit
+        if lane.index == 0 and not self._traffic.has_seen_sql and lane.actor.error is None:
+            return LONGEST_ALARM
         has_worked = lane.is_main or lane.last_signature
         alarms = activity.next_alarms(self.helpers()) if has_worked else 0.0
         if has_worked and self._habits.background:  # a poller that is held has no timer running

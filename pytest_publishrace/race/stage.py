@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 
 from pytest_publishrace.postgres.link import Link
-from pytest_publishrace.postgres.locks import EVERYTHING, Footprint
+from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint
 from pytest_publishrace.postgres.statements import Kind
 from pytest_publishrace.race.arena import Arena
 from pytest_publishrace.race.faults import DESCRIPTIONS, Faults
@@ -87,7 +87,11 @@ class Stage:
             for i, (other, status) in enumerate(zip(self.lanes, statuses, strict=True))
             if other is not lane and (other in woken or status not in before[i : i + 1])
         )
-        footprint = effect.footprint.union(self._traffic.closed_with_locks())
+        footprint = effect.footprint
+        if (released := self._traffic.closed_with_locks()) != NOTHING:
+            footprint = footprint.union(released)
+            if effect.locks and not choice.fault:
+                self._habits.learn_disconnect(effect.signature)
         if self.settling.background_passed != passed_before:
             footprint = EVERYTHING
         for _, _, theirs in others:
@@ -114,13 +118,24 @@ class Stage:
             return self._call(lane, lane.ticket.call, fault)
         link = lane.link or (lane.ticket.link if lane.ticket else None)
         assert link
+        if not self._prepare(lane, link):
+            return Effect(0, Status.READY, EVERYTHING)
         is_ping = not lane.link and _is_ping(link)
         effect = self._statement(lane, link, fault, expected)
         # A pool's ping comes with some check-outs and not others, so it joins what follows it.
         if is_ping and lane.ticket and lane.ticket.link is link and not _is_ping(link):
             self._forced = self.run.steps.pop().forced
-            effect = self._statement(lane, link, fault, expected)
+            return self._perform(lane, fault, expected)
         return effect
+
+    def _prepare(self, lane: Lane, link: Link) -> bool:
+        """Preparing is part of the statement's step. Say whether the statement has now come."""
+        while lane.ticket and link.parked and link.parked.parses and not link.parked.statement:
+            ticket, lane.ticket = lane.ticket, None
+            self._traffic.uses[link].owner = lane.index
+            self._traffic.let_pass(ticket, whole_transaction=False)
+            self.settling.settle(lane)
+        return lane.link is link or (lane.ticket is not None and lane.ticket.link is link)
 
     def _statement(self, lane: Lane, link: Link, fault: str, expected: Effect | None) -> Effect:
         ticket, lane.ticket, progress = lane.ticket, None, Progress()
@@ -149,7 +164,8 @@ class Stage:
         else:
             seen = (signature, values, answer, request.first_row)
             self._polling.note(lane, signature, object() if request.changed_rows else seen)
-        if fault == LATE_REPLY and not lane.blockers and not link.uncommitted:
+        late = fault == LATE_REPLY or signature in self._habits.followed_by_a_disconnect
+        if late and not lane.blockers and not link.uncommitted:
             step.then = "the reply is on its way"
         elif not lane.blockers and not link.uncommitted:
             lane.link = None

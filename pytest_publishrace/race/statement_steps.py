@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 
+from pytest_publishrace.postgres.footprints import (
+    ends_transaction,
+    footprint_of,
+    only_marks_a_savepoint,
+)
 from pytest_publishrace.postgres.link import Link
 from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint, Locks
-from pytest_publishrace.postgres.requests import Request
 from pytest_publishrace.postgres.statements import Kind
 from pytest_publishrace.race.lanes import Lane
 from pytest_publishrace.race.tickets import Use
 from pytest_publishrace.race.traffic import Traffic
 from pytest_publishrace.race.waiting import FIRST_LOOK, LockWaits
-
-_ONLY_LOCKS_TELL = frozenset(
-    b"SELECT INSERT UPDATE DELETE MERGE FETCH MOVE DECLARE CLOSE SAVEPOINT RELEASE BEGIN START "
-    b"SET SHOW".split()
-)
-"""Command tags of the statements whose locks name all that they touch."""
 
 
 @dataclass(slots=True)
@@ -36,7 +34,7 @@ class StatementSteps:
         """`known` is what the same statement locked when it last had the same causes."""
         use = self._traffic.uses[link]
         use.owner, lane.link = lane.index, link
-        plain = link.parked is not None and link.parked.shape.kind in (Kind.PING, Kind.END)
+        plain = link.parked is not None and link.parked.shape.kind is Kind.END
         lane.request = link.start(hold_commit=not plain and (known is None or known.wrote))
         link.pump()
         return self._follow(lane, link, known, 0.0001 if will_wait else FIRST_LOOK)
@@ -67,32 +65,32 @@ class StatementSteps:
         ended = self._waits.follow(lane, link, first_look)
         advisory = self._traffic.uses[link].locks.advisory
         progress = self._conclude(lane, link, known if ended else None)
-        self._kept_its_locks = (
-            ended and link.in_transaction and not advisory and progress.footprint != EVERYTHING
+        request = lane.request
+        undid = (
+            not request or request.error or b"ROLLBACK" in request.tags or b"COMMIT" in request.tags
         )
+        self._kept_its_locks = ended and link.in_transaction and not advisory and not undid
         return progress
 
     def _conclude(self, lane: Lane, link: Link, known: Locks | None) -> Progress:
         use, request, monitor = self._traffic.uses[link], lane.request, self._traffic.monitor
         assert request
-        before, kind = use.locks, request.shape.kind
+        before = use.locks
         if lane.blockers:
             use.locks = monitor.locks(link.pid)
-            return Progress(use.locks.of_statement(before).union(_if_commit(request, before)))
+            commit = before.of_commit() if ends_transaction(request) else NOTHING
+            return Progress(use.locks.of_statement(before).union(commit))
         if link.closed:
             return Progress(EVERYTHING)
-        if request.statement is None or kind is Kind.END:
-            committed = before.wrote and not request.error and request.tags != [b"ROLLBACK"]
-            progress = Progress(before.of_commit(), committed=committed)
-        elif kind is Kind.PING:
-            progress = Progress()
-        else:
-            use.locks = known or self._locks(link, use)
-            progress = Progress(use.locks.of_statement(before), use.locks)
-            if not link.in_transaction or link.is_paused_midway or not _locks_tell(request, link):
-                progress.footprint = EVERYTHING
-        if request.error:
-            progress.footprint = EVERYTHING  # its locks went with it
+        progress = Progress()
+        if ends_transaction(request):
+            progress.committed = (
+                before.wrote and not request.error and request.tags != [b"ROLLBACK"]
+            )
+        elif not only_marks_a_savepoint(request):
+            progress.locks = use.locks = known or self._locks(link, use)
+            use.has_snapshot = True
+        progress.footprint = footprint_of(request, link, before, use.locks)
         use.worked = True
         if link.uncommitted and (request.error or not use.locks.wrote):
             link.commit()
@@ -105,21 +103,9 @@ class StatementSteps:
 
     def _locks(self, link: Link, use: Use) -> Locks:
         locks = self._traffic.monitor.locks(link.pid)
-        if use.worked or link.uncommitted or not link.in_transaction or link.is_paused_midway:
+        if use.has_snapshot or link.uncommitted or not link.in_transaction or link.is_paused_midway:
             return locks
         isolation = link.ask(b"SHOW transaction_isolation")
         link.pump()
         self._traffic.wait(lambda: not link.busy, 5)
         return locks._replace(keeps_snapshot=b"read committed" not in isolation.first_row)
-
-
-def _if_commit(request: Request, before: Locks) -> Footprint:
-    is_commit = request.statement is None or request.shape.kind is Kind.END
-    return before.of_commit() if is_commit else NOTHING
-
-
-def _locks_tell(request: Request, link: Link) -> bool:
-    # Outside a transaction block a procedure may commit, and so give up its locks.
-    procedures = (b"CALL", b"DO") if link.status == b"T" else ()
-    words = (tag.partition(b" ")[0] for tag in request.tags)
-    return all(word in _ONLY_LOCKS_TELL or word in procedures for word in words)

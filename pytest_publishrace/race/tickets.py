@@ -18,6 +18,7 @@ class Use:
 
     owner: int | None = None
     worked: bool = False
+    has_snapshot: bool = False
     unscheduled: bool = False
     locks: Locks = field(default_factory=Locks)
     begin: bytes = b""

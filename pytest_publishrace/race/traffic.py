@@ -35,6 +35,8 @@ class Traffic:
         self.housekeeping: set[int] = set()
         """Signatures that were found to come and go without touching a table."""
         self._runs = 0
+        self.has_seen_sql = False
+        """Until then, a server in another process may be at work without our knowing of it."""
         self.statements: set[int] = set()
         """Signatures of all that have waited here, since this was last cleared."""
         self.unscheduled: set[int] = set()
@@ -106,8 +108,8 @@ class Traffic:
         """Closing a connection is no step, but it ends a transaction and frees advisory locks."""
         footprint = NOTHING
         for link, use in self.uses.items():
-            if link.closed and (use.worked or use.locks.advisory):
-                footprint = footprint.union(use.locks.of_commit())
+            if link.closed and (use.locks.wrote or use.locks.advisory or use.locks.unknown):
+                footprint = footprint.union(use.locks.of_rollback())
                 use.forget()
         return footprint
 
@@ -157,13 +159,17 @@ class Traffic:
         if use is None:
             use = self.uses[link] = Use()
         if not link.in_transaction:
-            use.worked, use.unscheduled, use.begin = False, False, b""
+            use.worked = use.has_snapshot = use.unscheduled = False
+            use.begin = b""
         kind, signature, _ = request.shape
         if kind in (Kind.WORK, Kind.PING):
+            self.has_seen_sql = True
             (self.unscheduled if use.unscheduled else self.statements).add(signature)
         if use.unscheduled or signature in self.housekeeping:
             return False
-        if request.statement is None:  # a Sync of its own may be an implicit commit
+        if request.statement is None and link.status == b"T":
+            waits = request.parses and not use.has_snapshot  # parsing takes the snapshot
+        elif request.statement is None:  # a Sync of its own may be an implicit commit
             waits = request.ending == wire.SYNC and link.status == b"I" and use.locks.wrote
         elif kind is Kind.END:
             waits = use.worked

@@ -193,3 +193,49 @@ def test_locks_and_transactions_left_open_do_not_reach_the_next_run(race, race_d
         actors = [lambda: leak(one, 77001), lambda: leak(two, 77002)]
         assert race.explore(actors, check=check).complete
         assert race.burst(actors, check=check, rounds=4).failed_rounds == 0
+
+
+def test_others_meet_the_locks_that_a_disconnect_frees(race, race_db, open_pool):
+    pool = open_pool()
+
+    def give_up():
+        conn = psycopg.connect(race_db.dsn)
+        conn.execute("UPDATE t SET n = 1")
+        conn.close()
+
+    def take():
+        with pool.connection() as conn:
+            return conn.execute("SELECT FROM t FOR UPDATE SKIP LOCKED").rowcount
+
+    seen = set()
+    assert race.explore([give_up, take], check=lambda run: seen.add(run.results[1])).complete
+    assert seen == {0, 1}
+
+
+def test_get_or_create_is_cleared_for_three(race, race_db, open_pool):
+    pool = open_pool()
+
+    def get_or_create():
+        with pool.connection() as conn:
+            if not conn.execute("SELECT FROM t WHERE id = 2").rowcount:
+                try:
+                    with conn.transaction():
+                        conn.execute("INSERT INTO t VALUES (2, 0)")
+                except psycopg.errors.UniqueViolation:
+                    assert conn.execute("SELECT FROM t WHERE id = 2").rowcount
+
+    assert race.explore([get_or_create] * 3, check=lambda run: None).complete
+
+
+def test_a_tenant_set_on_a_shared_connection_leaks(race, race_db):
+    with psycopg.connect(race_db.dsn, autocommit=True) as conn:
+
+        def visit(tenant):
+            conn.execute(f"SET app.tenant = '{tenant}'")
+            return conn.execute("SELECT current_setting('app.tenant')").fetchone()[0]
+
+        def check(run):
+            assert run.results == ["a", "b"]
+
+        with pytest.raises(RaceFound):
+            race.explore([lambda: visit("a"), lambda: visit("b")], check=check)

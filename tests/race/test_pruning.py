@@ -57,6 +57,9 @@ STATEMENTS = [
     "SELECT n FROM b WHERE id = 1 FOR SHARE NOWAIT",
     "SELECT pg_try_advisory_xact_lock(1)::int",
     "SELECT 0 FROM pg_advisory_xact_lock(1)",
+    "SELECT 1",
+    "SELECT 1 / (n - 1) FROM b WHERE id = 1",
+    "INSERT INTO b VALUES (nextval('ticket') + 1, 0)",
     "DO 'BEGIN UPDATE a SET n = n + 3 WHERE id = 2; COMMIT; END'",
     "LOCK TABLE b IN SHARE MODE",
     "SAVEPOINT s; UPDATE b SET n = 7 WHERE id = 1 AND n = 1; ROLLBACK TO s",
@@ -77,6 +80,17 @@ programs = st.one_of(
 )
 
 
+def attempt(conn, sql, level):
+    """In a transaction, an INSERT has a savepoint around it, as get-or-create does."""
+    if not level or not sql.startswith("INSERT"):
+        return conn.execute(sql, prepare=len(sql) % 2 == 0 and ";" not in sql)
+    try:
+        with conn.transaction():
+            return conn.execute(sql)
+    except psycopg.IntegrityError:
+        return conn.execute("SELECT -1")
+
+
 def perform(pool, level, statements):
     answers, seen = [], 0
     with pool.connection() as conn:
@@ -84,7 +98,7 @@ def perform(pool, level, statements):
             if level:
                 conn.execute(f"BEGIN ISOLATION LEVEL {level}")
             for statement in statements:
-                cursor = conn.execute(statement.format(seen=seen))
+                cursor = attempt(conn, statement.format(seen=seen), level)
                 row = cursor.fetchone() if cursor.description else [cursor.rowcount]
                 seen = max(row[0], 0) if row else 0
                 answers.append(seen)

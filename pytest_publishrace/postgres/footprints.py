@@ -1,0 +1,50 @@
+"""Judges a finished request by its backend's locks before and after it. No I/O.
+
+Text and command tags only say when the locks cannot be trusted, and when there is nothing to judge.
+"""
+
+import re
+
+from pytest_publishrace.postgres.locks import ADVISORY, EVERYTHING, NOTHING, Footprint, Locks
+from pytest_publishrace.postgres.requests import Request
+from pytest_publishrace.postgres.session import Session
+from pytest_publishrace.postgres.sql_text import has_inner_semicolon
+from pytest_publishrace.postgres.statements import Kind
+
+_ONLY_LOCKS_TELL = frozenset(
+    b"SELECT INSERT UPDATE DELETE MERGE FETCH MOVE DECLARE CLOSE SAVEPOINT RELEASE BEGIN START "
+    b"SET SHOW".split()
+)
+"""Command tags of the statements whose locks name all that they touch."""
+_CANNOT_COMMIT = re.compile(rb"\s*(?:select|insert|update|delete|merge|with)\b", re.IGNORECASE)
+_CHANGES_SESSION = re.compile(rb"^\s*set\s(?!\s*local)|set_config\b(?!.*\btrue\b)", re.IGNORECASE)
+
+
+def ends_transaction(request: Request) -> bool:
+    return request.statement is None or request.shape.kind is Kind.END
+
+
+def only_marks_a_savepoint(request: Request) -> bool:
+    return request.tags in ([b"SAVEPOINT"], [b"RELEASE"]) and not request.error
+
+
+def footprint_of(request: Request, session: Session, before: Locks, after: Locks) -> Footprint:
+    sql = request.statement.sql if request.statement else b""
+    if request.error:
+        undone = _CANNOT_COMMIT.match(sql) and not has_inner_semicolon(sql)
+        return after.of_error(before) if undone else EVERYTHING
+    if request.tags == [b"ROLLBACK"]:
+        return before.of_rollback()
+    if ends_transaction(request):
+        return before.of_commit()
+    if only_marks_a_savepoint(request):
+        return NOTHING
+    # Outside a transaction block a procedure may commit, and so give up its locks.
+    procedures = (b"CALL", b"DO") if session.status == b"T" else ()
+    words = [tag.partition(b" ")[0] for tag in request.tags]
+    told = all(word in _ONLY_LOCKS_TELL or word in procedures for word in words)
+    if not told or not session.in_transaction or session.is_paused_midway:
+        return EVERYTHING
+    footprint = after.of_statement(before)
+    # Whoever gets this connection next inherits its settings.
+    return footprint.union(Footprint(0, ADVISORY)) if _CHANGES_SESSION.search(sql) else footprint
