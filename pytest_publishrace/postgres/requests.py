@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_publishrace.postgres import wire
-from pytest_publishrace.postgres.statements import LONGEST_SQL, Kind, Shape, shape_of
+from pytest_publishrace.postgres.statements import LONGEST_SQL, Shape, shape_of
 
 LARGEST_BATCH = 2**20
 MOST_NAMES = 10_000
@@ -32,8 +32,7 @@ class Request:
     statement: Prepared | None = None
     bind: bytes = b""
     described: Prepared | None = None
-    parses: bool = False
-    """It prepares a statement that is not housekeeping."""
+    parsed: Prepared | None = None
     ours: bool = False
     """The proxy sent it, so the client must not see the replies."""
 
@@ -48,7 +47,9 @@ class Request:
 
     @property
     def values(self) -> bytes:
-        """The Bind without the names of its portal and statement."""
+        """The Bind without the names of its portal and statement, or else the text."""
+        if not self.bind and self.statement:
+            return self.statement.sql
         return self.bind[5:].split(b"\0", 2)[-1]
 
     @property
@@ -59,7 +60,12 @@ class Request:
 
     @property
     def shape(self) -> Shape:
-        return shape_of(self.statement.sql if self.statement else b"")
+        statement = self.statement or self.parsed
+        return shape_of(statement.sql if statement else b"")
+
+    @property
+    def only_prepares(self) -> bool:
+        return self.statement is None and self.parsed is not None
 
 
 COPY_DATA = Prepared(b"COPY data")
@@ -117,8 +123,8 @@ class Batcher:
         elif kind == b"P":
             name, at = wire.text_at(raw, 5)
             sql, at = wire.text_at(raw, at)
-            _remember(self._prepared, name, Prepared(sql[:LONGEST_SQL], wire.type_oids(raw, at)))
-            request.parses = shape_of(sql[:LONGEST_SQL]).kind is Kind.WORK
+            request.parsed = Prepared(sql[:LONGEST_SQL], wire.type_oids(raw, at))
+            _remember(self._prepared, name, request.parsed)
         elif kind == b"B":
             portal, at = wire.text_at(raw, 5)
             statement = self._prepared.get(wire.text_at(raw, at)[0], _UNKNOWN)

@@ -42,8 +42,8 @@ def failure_of(run: Run, check: Callable[[], object]) -> Failure | None:
         if not isinstance(error, Exception) and type(error).__name__ != "Failed":
             raise
         return Failure("check", f"The check failed:\n{_told(error)}", error)
-    if verdict is False:
-        return Failure("check", "The check returned False.")
+    if verdict is not None and not verdict:
+        return Failure("check", f"The check returned {verdict!r}.")
     return None
 
 

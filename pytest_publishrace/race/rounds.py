@@ -118,8 +118,10 @@ class Round:
         self._requests += ENDLESS + 1 if is_poller else 1  # the drain knows when to stop for one
         if ticket.outlasting:
             return self._builds.append(ticket)
+        request = ticket.link.parked if ticket.link else None
+        if request and request.only_prepares:
+            return self._traffic.let_pass(ticket, whole_transaction=False)
         if len(self._run.steps) < MOST_STEPS:
-            request = ticket.link.parked if ticket.link else None
             self._run.steps.append(Step("", "sql" if request else "call", request, ticket.call))
         if self._style is Style.FREE or not self._running:
             self._traffic.let_pass(ticket, whole_transaction=False)

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Sequence
 
 from pytest_publishrace.postgres.link import Link
-from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint
+from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint, Locks
 from pytest_publishrace.postgres.statements import Kind
 from pytest_publishrace.race.arena import Arena
 from pytest_publishrace.race.faults import DESCRIPTIONS, Faults
@@ -76,7 +76,7 @@ class Stage:
         uses_before, passed_before = self._arena.db.direct_uses, self.settling.background_passed
         with self.waits.waking_in_order():
             effect = self._perform(lane, choice.fault, expected)
-            woken = self._statements.wake_waiters(others_moved=not self.settling.was_simple)
+            woken = self._wake_waiters(others_moved=not self.settling.was_simple)
         self._polling.take_turns(lane)
         if min(other.status for other in self.lanes) in (Status.BLOCKED, Status.STALLED):
             self._wait_for_anyone(lane)
@@ -118,8 +118,6 @@ class Stage:
             return self._call(lane, lane.ticket.call, fault)
         link = lane.link or (lane.ticket.link if lane.ticket else None)
         assert link
-        if not self._prepare(lane, link):
-            return Effect(0, Status.READY, EVERYTHING)
         is_ping = not lane.link and _is_ping(link)
         effect = self._statement(lane, link, fault, expected)
         # A pool's ping comes with some check-outs and not others, so it joins what follows it.
@@ -128,36 +126,59 @@ class Stage:
             return self._perform(lane, fault, expected)
         return effect
 
-    def _prepare(self, lane: Lane, link: Link) -> bool:
-        """Preparing is part of the statement's step. Say whether the statement has now come."""
-        while lane.ticket and link.parked and link.parked.parses and not link.parked.statement:
-            ticket, lane.ticket = lane.ticket, None
-            self._traffic.uses[link].owner = lane.index
-            self._traffic.let_pass(ticket, whole_transaction=False)
-            self.settling.settle(lane)
-        return lane.link is link or (lane.ticket is not None and lane.ticket.link is link)
+    def _send(self, lane: Lane, link: Link, known: Locks | None, will_wait: bool) -> Progress:
+        """Drivers prepare a statement only now and then, so that is part of the statement's step."""
+        progress = Progress(EVERYTHING)
+        while link.parked:
+            if not link.parked.only_prepares:
+                return self._statements.send(lane, link, known, will_wait)
+            progress = self._statements.send(lane, link, None, False)
+            if not self._statement_follows(lane, link):
+                break
+        return Progress(progress.footprint if lane.blockers else EVERYTHING)
+
+    def _statement_follows(self, lane: Lane, link: Link) -> bool:
+        if lane.blockers or not lane.request or lane.request.error or link.closed:
+            return False
+        lane.link = None
+        link.let_go()
+        self.settling.settle(lane)
+        if follows := lane.ticket is not None and lane.ticket.link is link:
+            lane.ticket = None
+        return follows
+
+    def _wake_waiters(self, others_moved: bool) -> dict[Lane, Footprint]:
+        woken = self._statements.wake_waiters(others_moved)
+        for lane in list(woken):
+            link, request = lane.link, lane.request
+            if link and request and request.only_prepares and self._statement_follows(lane, link):
+                woken[lane] = woken[lane].union(self._send(lane, link, None, False).footprint)
+                woken |= {other: EVERYTHING for other in self._wake_waiters(True)}
+        return woken
 
     def _statement(self, lane: Lane, link: Link, fault: str, expected: Effect | None) -> Effect:
         ticket, lane.ticket, progress = lane.ticket, None, Progress()
         if ticket and link.parked:
             signature, use = ticket.signature, self._traffic.uses[link]
-            step = self._add(lane, "sql" if link.parked.statement else "commit")
+            step = self._add(
+                lane, "sql" if link.parked.statement or link.parked.parsed else "commit"
+            )
             step.begin, use.begin = use.begin, b""
             if use.locks.advisory and not link.in_transaction and use.owner != lane.index:
                 self._habits.stop_pruning("a pooled connection carries an advisory lock")
-            values = hash(link.parked.body if link.parked.simple else link.parked.values)
             known = expected if expected and expected.signature == signature else None
             will_wait = known is not None and known.status is Status.BLOCKED
-            progress = self._statements.send(lane, link, known.locks if known else None, will_wait)
+            progress = self._send(lane, link, known.locks if known else None, will_wait)
         elif link.uncommitted:
-            signature, values, step = _COMMIT, 0, self._add(lane, "commit")
+            signature, step = _COMMIT, self._add(lane, "commit")
             progress = self._statements.commit(lane, link)
         else:
             waited = lane.last_step is not None and lane.last_step.waits_for
-            signature, values, step = _RESUME, 0, self._add(lane, "resume")
+            signature, step = _RESUME, self._add(lane, "resume")
             step.note = "" if waited else "(gets the reply)"
         request = step.request = lane.request
         assert request
+        values = hash(request.values) if step.kind == "sql" else 0
         lane.last_signature, answer = signature, (*request.tags, request.error and request.error[0])
         if lane.blockers:
             step.waits_for, answer = self.holders_of(lane), ()
@@ -165,9 +186,9 @@ class Stage:
             seen = (signature, values, answer, request.first_row)
             self._polling.note(lane, signature, object() if request.changed_rows else seen)
         late = fault == LATE_REPLY or signature in self._habits.followed_by_a_disconnect
-        if late and not lane.blockers and not link.uncommitted:
+        if late and lane.link and not lane.blockers and not link.uncommitted:
             step.then = "the reply is on its way"
-        elif not lane.blockers and not link.uncommitted:
+        elif lane.link and not lane.blockers and not link.uncommitted:
             lane.link = None
             self._traffic.flush_notifications()
             if fault == "lost_commit" and progress.committed:
@@ -246,7 +267,7 @@ class Stage:
             links = [other.link for other in self.waits.lanes if other.link]
             self.settling.wait_for_news(left, lambda links=links: not all(k.busy for k in links))  # type: ignore[misc]
             self.settling.settle(lane, caused=False)
-            self._statements.wake_waiters()
+            self._wake_waiters(others_moved=True)
         if self.waits.lanes != blocked:
             self._habits.stop_pruning("a wait for a lock timed out")
 

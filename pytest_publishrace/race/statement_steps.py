@@ -82,6 +82,8 @@ class StatementSteps:
             return Progress(use.locks.of_statement(before).union(commit))
         if link.closed:
             return Progress(EVERYTHING)
+        if request.only_prepares:
+            return Progress()
         progress = Progress()
         if ends_transaction(request):
             progress.committed = (

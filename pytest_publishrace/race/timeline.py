@@ -36,7 +36,8 @@ class Step:
 
     @property
     def sql(self) -> str:
-        statement = self.request.statement if self.request and self.kind == "sql" else None
+        request = self.request if self.kind == "sql" else None
+        statement = request and (request.statement or request.parsed)
         return statement.sql.decode(errors="replace") if statement else ""
 
     @property

@@ -167,8 +167,8 @@ class Traffic:
             (self.unscheduled if use.unscheduled else self.statements).add(signature)
         if use.unscheduled or signature in self.housekeeping:
             return False
-        if request.statement is None and link.status == b"T":
-            waits = request.parses and not use.has_snapshot  # parsing takes the snapshot
+        if request.only_prepares:
+            waits = kind is Kind.WORK  # parsing takes table locks, and the transaction's snapshot
         elif request.statement is None:  # a Sync of its own may be an implicit commit
             waits = request.ending == wire.SYNC and link.status == b"I" and use.locks.wrote
         elif kind is Kind.END:

@@ -1,5 +1,8 @@
 """Statements that wait inside Postgres."""
 
+import itertools
+
+import asyncpg
 import psycopg
 import psycopg2
 import pytest
@@ -239,3 +242,23 @@ def test_a_tenant_set_on_a_shared_connection_leaks(race, race_db):
 
         with pytest.raises(RaceFound):
             race.explore([lambda: visit("a"), lambda: visit("b")], check=check)
+
+
+def test_a_wait_while_preparing_is_the_statements_wait(race, race_db, open_pool):
+    pool, turns = open_pool(autocommit=True), itertools.count()
+
+    def lock():
+        with pool.connection() as conn, conn.transaction():
+            conn.execute("LOCK TABLE t")
+
+    async def insert():
+        conn = await asyncpg.connect(race_db.dsn, statement_cache_size=0)
+        if next(turns) % 2:
+            await conn.execute("INSERT INTO t VALUES (2, 0)")
+        else:
+            await conn.fetch("INSERT INTO t VALUES (2, 0)")
+        await conn.close()
+
+    report = race.explore([lock, insert], check=lambda run: None)
+    assert report.complete
+    assert not report.notes
