@@ -23,3 +23,13 @@ def test_random_values_are_no_difference(race, race_db, counter):
         return token
 
     assert race.explore([work] * 2).complete
+
+
+def test_a_column_that_the_race_adds_is_compared(race, counter):
+    def migrate():
+        counter.run("ALTER TABLE counter ADD copy int")
+        counter.run("UPDATE counter SET copy = n")
+        counter.run("ALTER TABLE counter ALTER copy SET DEFAULT 0")
+
+    with pytest.raises(RaceFound, match="copy=NULL"):
+        race.explore([migrate, lambda: counter.run("INSERT INTO counter VALUES (5)")])

@@ -80,12 +80,18 @@ class Snapshot:
             tripped_by, ddl = self._alarms()
             created = []
             if ddl:
-                known = {part.relation.oid for part in (*self._hot, *self._cold) if part.relation}
+                parts = (*self._hot, *self._cold)
+                known = {
+                    part.relation.oid: part.relation.columns for part in parts if part.relation
+                }
                 relations = list_relations(conn, superuser=self._superuser)
-                new = [r for r in relations if r.oid not in known and r.kind != "S"]
+                # A table with a new column counts as new, so that the column is compared too.
+                new = [r for r in relations if r.kind != "S" and known.get(r.oid) != r.columns]
                 created = [CopiedTable(relation, []) for relation in new]
             suspects = [*self._hot, *self._changed(everywhere=ddl or bool(tripped_by))]
             tables = [part for part in suspects if isinstance(part, CopiedTable | LoggedTable)]
+            remade = {table.relation.oid for table in created}
+            tables = [table for table in tables if table.relation.oid not in remade]
             return read_changes(conn, self._session, tables, created)
 
     def close(self) -> None:
