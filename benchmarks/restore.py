@@ -10,7 +10,7 @@ from statistics import mean, median
 
 import psycopg
 
-from pytest_publishrace.postgres.servers import open_server
+from pytest_publishrace.postgres.servers.choice import open_server
 from pytest_publishrace.postgres.snapshot import Snapshot
 
 SMALL = """

@@ -9,7 +9,7 @@ import time
 from contextlib import closing
 
 from pytest_publishrace.postgres.database import RaceDb
-from pytest_publishrace.postgres.servers import open_server
+from pytest_publishrace.postgres.servers.choice import open_server
 from pytest_publishrace.race.api import Race
 from tests.proxy import fuzzers
 from tests.proxy.bench import Bench

@@ -12,9 +12,9 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from pytest_publishrace.postgres.binaries import find_binaries
-from pytest_publishrace.postgres.servers import open_server
-from pytest_publishrace.postgres.settings import Settings
+from pytest_publishrace.postgres.servers.binaries import find_binaries
+from pytest_publishrace.postgres.servers.choice import open_server
+from pytest_publishrace.postgres.servers.settings import Settings
 from tests.servers.engine import can_run, running_engine
 from tests.servers.helpers import GivenServer, processes_in, short_folder, value, wait_until
 from tests.servers.victim import WAYS, Victim, alive

@@ -10,7 +10,7 @@ import psutil
 from benchmarks.search import endless_search
 from benchmarks.soak_verdicts import opened
 from fixtures.corpus import lost_update
-from pytest_publishrace.postgres.servers import open_server
+from pytest_publishrace.postgres.servers.choice import open_server
 
 SAMPLES = 10
 CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"

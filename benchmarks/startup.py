@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pytest_publishrace.postgres.binaries import find_binaries
+from pytest_publishrace.postgres.servers.binaries import find_binaries
 
 ROOT = Path(__file__).parents[1]
 PEER = ROOT / ".tools" / "pytest-postgresql"

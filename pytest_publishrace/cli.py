@@ -10,7 +10,10 @@ from pytest_publishrace.errors import PublishraceError
 # Each module has `main(argv) -> int`, and is imported only when its command runs.
 COMMANDS = {
     "demo": ("demo", "show the double publish and its fix, side by side"),
-    "doctor": ("postgres.doctor", "say which Postgres would be used, and prove that it starts"),
+    "doctor": (
+        "postgres.servers.doctor",
+        "say which Postgres would be used, and prove that it starts",
+    ),
     "init": ("contract.init", "write a commented configuration for your own service"),
     "mail": ("mail.command", "check that a command's mail arrives"),
 }

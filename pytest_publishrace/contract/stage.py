@@ -9,7 +9,7 @@ from pytest_publishrace.contract.target import Extras, Settings, Target
 from pytest_publishrace.mail import MailServer
 from pytest_publishrace.orchestrator import Orchestrator
 from pytest_publishrace.postgres.database import RaceDb
-from pytest_publishrace.postgres.server import Server
+from pytest_publishrace.postgres.servers.server import Server
 from pytest_publishrace.race.outside import Outside
 
 

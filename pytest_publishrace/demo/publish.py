@@ -12,8 +12,8 @@ from pytest_publishrace.contract.stage import QUIET, Stage
 from pytest_publishrace.contract.target import IN_PROGRESS, SLUG_TAKEN, Target
 from pytest_publishrace.contract.trial import App, Trial
 from pytest_publishrace.errors import RaceFound
-from pytest_publishrace.postgres.server import Server
-from pytest_publishrace.postgres.servers import open_server
+from pytest_publishrace.postgres.servers.choice import open_server
+from pytest_publishrace.postgres.servers.server import Server
 from pytest_publishrace.race.api import Race
 
 PUBLISHERS, ROUNDS = 3, 20

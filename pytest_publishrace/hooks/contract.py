@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pytest_publishrace.contract.stage import Stage
     from pytest_publishrace.contract.target import Target
     from pytest_publishrace.orchestrator import Orchestrator
-    from pytest_publishrace.postgres.server import Server
+    from pytest_publishrace.postgres.servers.server import Server
     from pytest_publishrace.race.outside import Outside
 
 NODE = "publishrace-contract"

@@ -16,8 +16,8 @@ from pytest_publishrace.errors import PublishraceError, RaceFound
 from pytest_publishrace.postgres.passwords import scrub
 from pytest_publishrace.race.host import Host
 from pytest_publishrace.race.report import Report, plural
-from pytest_publishrace.race.schedule import parse
-from pytest_publishrace.race.shards import Share
+from pytest_publishrace.race.search.schedule import parse
+from pytest_publishrace.race.search.shards import Share
 from pytest_publishrace.race.table import WIDTH, printable, printable_lines, table
 
 QUIET_SECONDS, SECONDS_BETWEEN_LINES = 3.0, 10.0

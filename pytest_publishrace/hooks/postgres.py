@@ -11,7 +11,7 @@ from pytest_publishrace.errors import PublishraceError
 
 if TYPE_CHECKING:
     from pytest_publishrace.postgres.address import Address
-    from pytest_publishrace.postgres.server import Server
+    from pytest_publishrace.postgres.servers.server import Server
 
 _HELP = {
     "dsn": "URL of a Postgres server on which test databases may be created",
@@ -35,7 +35,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # Only these two can be wrong on their face. Other runs are spared the import.
     names = ("publishrace_postgres", "publishrace_conf")
     if any(config.getoption(name) or config.getini(name) for name in names):
-        from pytest_publishrace.postgres.settings import Settings
+        from pytest_publishrace.postgres.servers.settings import Settings
 
         try:
             Settings.from_pytest(config)
@@ -54,8 +54,8 @@ def publishrace_migrate() -> Callable[[str], object] | None:
 
 @pytest.fixture(scope="session")
 def _publishrace_server(pytestconfig: pytest.Config) -> Iterator[Server]:
-    from pytest_publishrace.postgres.servers import open_server
-    from pytest_publishrace.postgres.settings import Settings
+    from pytest_publishrace.postgres.servers.choice import open_server
+    from pytest_publishrace.postgres.servers.settings import Settings
 
     pytestconfig.stash[_SERVER] = ""
     with open_server(Settings.from_pytest(pytestconfig)) as server:

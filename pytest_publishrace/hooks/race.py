@@ -32,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "publishrace_shards(count): split the test's race.explore into that many tests"
     )
     if (schedule := config.getoption("publishrace_replay")) is not None:
-        from pytest_publishrace.race.schedule import parse
+        from pytest_publishrace.race.search.schedule import parse
 
         try:
             parse(schedule)

@@ -14,9 +14,9 @@ import psycopg
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.clock import advance
-from pytest_publishrace.postgres.login import proxy_password
-from pytest_publishrace.postgres.proxy import Proxy
-from pytest_publishrace.postgres.upstream import CONNECT_TIMEOUT, Upstream
+from pytest_publishrace.postgres.proxy.login import proxy_password
+from pytest_publishrace.postgres.proxy.relay import Proxy
+from pytest_publishrace.postgres.proxy.upstream import CONNECT_TIMEOUT, Upstream
 
 
 class _Url(str):

@@ -6,10 +6,10 @@ Text and command tags only say when the locks cannot be trusted, and when there 
 import re
 
 from pytest_publishrace.postgres.locks import ADVISORY, EVERYTHING, NOTHING, Footprint, Locks
-from pytest_publishrace.postgres.requests import Request
-from pytest_publishrace.postgres.session import Session
-from pytest_publishrace.postgres.sql_text import has_inner_semicolon
-from pytest_publishrace.postgres.statements import Kind
+from pytest_publishrace.postgres.proxy.requests import Request
+from pytest_publishrace.postgres.proxy.session import Session
+from pytest_publishrace.postgres.proxy.sql_text import has_inner_semicolon
+from pytest_publishrace.postgres.proxy.statements import Kind
 
 _ONLY_LOCKS_TELL = frozenset(
     b"SELECT INSERT UPDATE DELETE MERGE FETCH MOVE DECLARE CLOSE SAVEPOINT RELEASE BEGIN START "

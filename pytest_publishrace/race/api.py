@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from pytest_publishrace.errors import PublishraceError, RaceFound
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.monitor import Monitor
-from pytest_publishrace.race.activity import Activity
-from pytest_publishrace.race.actors import Actors, by_name
-from pytest_publishrace.race.arena import Arena, Venue
 from pytest_publishrace.race.burst import burst
-from pytest_publishrace.race.draining import Draining
 from pytest_publishrace.race.explore import Exploration
 from pytest_publishrace.race.host import Host
-from pytest_publishrace.race.loops import NOT_AWAITED, Loop, Pending
-from pytest_publishrace.race.model import LATE_REPLY
 from pytest_publishrace.race.outside import Outside
 from pytest_publishrace.race.report import Report
-from pytest_publishrace.race.schedule import FAULTS, Schedule, parse
-from pytest_publishrace.race.traffic import Traffic
+from pytest_publishrace.race.runtime.activity import Activity
+from pytest_publishrace.race.runtime.actors import Actors, by_name
+from pytest_publishrace.race.runtime.arena import Arena, Venue
+from pytest_publishrace.race.runtime.draining import Draining
+from pytest_publishrace.race.runtime.loops import NOT_AWAITED, Loop, Pending
+from pytest_publishrace.race.runtime.traffic import Traffic
+from pytest_publishrace.race.search.model import LATE_REPLY
+from pytest_publishrace.race.search.schedule import FAULTS, Schedule, parse
 from pytest_publishrace.race.trials import Check, Trials
 
 if TYPE_CHECKING:

@@ -9,10 +9,10 @@ import statistics
 import time
 
 from pytest_publishrace.errors import Inconclusive, RaceFound
-from pytest_publishrace.race.arena import Arena
 from pytest_publishrace.race.failures import Failure
 from pytest_publishrace.race.report import Report, plural
 from pytest_publishrace.race.rounds import Round, Style
+from pytest_publishrace.race.runtime.arena import Arena
 from pytest_publishrace.race.table import printable_lines
 from pytest_publishrace.race.timeline import Run
 from pytest_publishrace.race.trials import NO_SQL, Check

@@ -7,7 +7,7 @@ begins again, or the race is inconclusive.
 from collections import Counter
 
 from pytest_publishrace.errors import Inconclusive
-from pytest_publishrace.race.model import Effect, Status
+from pytest_publishrace.race.search.model import Effect, Status
 from pytest_publishrace.race.table import printable
 from pytest_publishrace.race.trials import Trial, Trials
 

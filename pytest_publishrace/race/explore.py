@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from pytest_publishrace.errors import Inconclusive
 from pytest_publishrace.race.departures import Departures
-from pytest_publishrace.race.model import Model, Plan, Pruning
 from pytest_publishrace.race.replay import replay
 from pytest_publishrace.race.report import Report, plural
-from pytest_publishrace.race.schedule import Schedule
-from pytest_publishrace.race.search import Search
-from pytest_publishrace.race.shards import Share
+from pytest_publishrace.race.search.model import Model, Plan, Pruning
+from pytest_publishrace.race.search.schedule import Schedule
+from pytest_publishrace.race.search.shards import Share
+from pytest_publishrace.race.search.walk import Search
 from pytest_publishrace.race.trials import Trial, Trials
 
 MOST_FRESH_STARTS = 60
@@ -34,7 +34,7 @@ class Exploration:
         self._departures = Departures(trials)
         self._comparison = None
         if trials.check is None:
-            from pytest_publishrace.race.comparison import Comparison
+            from pytest_publishrace.race.serial.comparison import Comparison
 
             trials.check = self._comparison = Comparison(trials)
         self._suspect: Trial | None = None

@@ -2,7 +2,7 @@
 
 from pytest_publishrace.errors import RaceFound
 from pytest_publishrace.race.report import Report
-from pytest_publishrace.race.shards import Share
+from pytest_publishrace.race.search.shards import Share
 
 
 class Host:

@@ -1,7 +1,7 @@
 """Runs one stored order."""
 
-from pytest_publishrace.race.model import Status
-from pytest_publishrace.race.schedule import Schedule
+from pytest_publishrace.race.search.model import Status
+from pytest_publishrace.race.search.schedule import Schedule
 from pytest_publishrace.race.table import printable
 from pytest_publishrace.race.trials import Trial, Trials
 

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
 
-from pytest_publishrace.postgres.link import Link
-from pytest_publishrace.postgres.requests import Request
-from pytest_publishrace.race.arena import Arena
-from pytest_publishrace.race.draining import ENDLESS
-from pytest_publishrace.race.lanes import Stuck
-from pytest_publishrace.race.schedule import MOST_STEPS
-from pytest_publishrace.race.tickets import Ticket
+from pytest_publishrace.postgres.proxy.link import Link
+from pytest_publishrace.postgres.proxy.requests import Request
+from pytest_publishrace.race.runtime.arena import Arena
+from pytest_publishrace.race.runtime.draining import ENDLESS
+from pytest_publishrace.race.runtime.tickets import Ticket
+from pytest_publishrace.race.scheduler.lanes import Stuck
+from pytest_publishrace.race.search.schedule import MOST_STEPS
 from pytest_publishrace.race.timeline import Run, Step
 
 SHORT_REST, LONG_REST = 0.002, 0.25

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from unicodedata import east_asian_width
 
 from pytest_publishrace.postgres.passwords import scrub
-from pytest_publishrace.postgres.requests import Request
+from pytest_publishrace.postgres.proxy.requests import Request
 from pytest_publishrace.race.report import plural
 from pytest_publishrace.race.timeline import Run, Step
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from pytest_publishrace.postgres.requests import Request
-from pytest_publishrace.postgres.values import parameters_of
+from pytest_publishrace.postgres.proxy.requests import Request
+from pytest_publishrace.postgres.proxy.values import parameters_of
 from pytest_publishrace.race.outside import Call
 
 StepKind = Literal["sql", "commit", "resume", "call", "fault"]

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_publishrace.errors import Inconclusive, RaceFound, SerialFailure, Unrepeatable
-from pytest_publishrace.race.actors import Actor, twin_groups
-from pytest_publishrace.race.arena import Arena
 from pytest_publishrace.race.failures import Failure
-from pytest_publishrace.race.guide import Guide
-from pytest_publishrace.race.habits import Habits
-from pytest_publishrace.race.lanes import Stuck
-from pytest_publishrace.race.model import Choice, Model, Pruning
 from pytest_publishrace.race.report import Report, plural
-from pytest_publishrace.race.schedule import Schedule, digest_of
-from pytest_publishrace.race.stage import Stage
+from pytest_publishrace.race.runtime.actors import Actor, twin_groups
+from pytest_publishrace.race.runtime.arena import Arena
+from pytest_publishrace.race.scheduler.habits import Habits
+from pytest_publishrace.race.scheduler.lanes import Stuck
+from pytest_publishrace.race.scheduler.stage import Stage
+from pytest_publishrace.race.search.guide import Guide
+from pytest_publishrace.race.search.model import Choice, Model, Pruning
+from pytest_publishrace.race.search.schedule import Schedule, digest_of
 from pytest_publishrace.race.table import printable_lines, table
 from pytest_publishrace.race.timeline import Run
 

@@ -6,8 +6,8 @@ from contextlib import closing
 
 from psycopg.conninfo import conninfo_to_dict
 
-from pytest_publishrace.postgres import wire
-from pytest_publishrace.postgres.wire import message
+from pytest_publishrace.postgres.proxy import wire
+from pytest_publishrace.postgres.proxy.wire import message
 
 S, H, DONE = wire.SYNC, wire.FLUSH, message(b"c")
 FAIL = message(b"f", b"never mind\0")

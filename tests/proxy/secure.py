@@ -9,12 +9,12 @@ from pathlib import Path
 import psycopg
 import trustme
 
-from pytest_publishrace.postgres.cluster import FIRST_PASSWORD, make_cluster
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.passwords import cheap_verifier
-from pytest_publishrace.postgres.programs import Programs
-from pytest_publishrace.postgres.servers import open_server
-from pytest_publishrace.postgres.settings import Settings
+from pytest_publishrace.postgres.servers.choice import open_server
+from pytest_publishrace.postgres.servers.cluster import FIRST_PASSWORD, make_cluster
+from pytest_publishrace.postgres.servers.programs import Programs
+from pytest_publishrace.postgres.servers.settings import Settings
 from tests.servers.helpers import short_folder, wait_until
 
 PASSWORD = "the user's pass/word"

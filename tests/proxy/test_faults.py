@@ -8,7 +8,7 @@ from functools import partial
 import psycopg
 import pytest
 
-from pytest_publishrace.postgres import wire
+from pytest_publishrace.postgres.proxy import wire
 from tests.proxy.raw import DONE, Client, H, Q, S, X, codes, data, greeting, open_socket, play
 from tests.proxy.test_drivers import INSERT, with_asyncpg, with_psycopg, with_psycopg2
 from tests.proxy.test_messages import COPY, ONE, TWO

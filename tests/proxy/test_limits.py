@@ -9,9 +9,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import psycopg
 import pytest
 
-from pytest_publishrace.postgres import wire
-from pytest_publishrace.postgres.requests import MOST_NAMES, Batcher
-from pytest_publishrace.postgres.wire import message
+from pytest_publishrace.postgres.proxy import wire
+from pytest_publishrace.postgres.proxy.requests import MOST_NAMES, Batcher
+from pytest_publishrace.postgres.proxy.wire import message
 from tests.proxy.raw import B, Client, E, P, Q, S, X, codes, open_socket, play
 from tests.servers.helpers import wait_until
 

@@ -9,12 +9,12 @@ import psycopg
 import pytest
 import trustme
 
-from pytest_publishrace.postgres import wire
 from pytest_publishrace.postgres.address import Address
-from pytest_publishrace.postgres.binaries import NotInstalled, find_binaries
-from pytest_publishrace.postgres.login import Login, proxy_password
-from pytest_publishrace.postgres.settings import Settings
-from pytest_publishrace.postgres.upstream import Upstream
+from pytest_publishrace.postgres.proxy import wire
+from pytest_publishrace.postgres.proxy.login import Login, proxy_password
+from pytest_publishrace.postgres.proxy.upstream import Upstream
+from pytest_publishrace.postgres.servers.binaries import NotInstalled, find_binaries
+from pytest_publishrace.postgres.servers.settings import Settings
 from pytest_publishrace.race.api import Race
 from tests.proxy.bench import Bench
 from tests.proxy.raw import Client, Q, codes, greeting, play

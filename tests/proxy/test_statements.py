@@ -1,8 +1,8 @@
 import pytest
 from asyncpg import introspection
 
-from pytest_publishrace.postgres.sql_text import statements_in
-from pytest_publishrace.postgres.statements import LONGEST_SQL, Hold, Kind, hold_of, shape_of
+from pytest_publishrace.postgres.proxy.sql_text import statements_in
+from pytest_publishrace.postgres.proxy.statements import LONGEST_SQL, Hold, Kind, hold_of, shape_of
 
 KNOWN = {
     Kind.SESSION: [

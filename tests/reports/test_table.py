@@ -5,9 +5,9 @@ import struct
 
 import pytest
 
-from pytest_publishrace.postgres import wire
 from pytest_publishrace.postgres.passwords import new_password
-from pytest_publishrace.postgres.requests import Prepared, Request
+from pytest_publishrace.postgres.proxy import wire
+from pytest_publishrace.postgres.proxy.requests import Prepared, Request
 from pytest_publishrace.race.table import cell_of, table
 from pytest_publishrace.race.timeline import Run, Step
 

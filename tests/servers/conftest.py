@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from pytest_publishrace.postgres.binaries import NotInstalled, find_binaries
-from pytest_publishrace.postgres.servers import open_server
-from pytest_publishrace.postgres.settings import Settings
+from pytest_publishrace.postgres.servers.binaries import NotInstalled, find_binaries
+from pytest_publishrace.postgres.servers.choice import open_server
+from pytest_publishrace.postgres.servers.settings import Settings
 from tests.servers.helpers import GivenServer, short_folder
 
 CACHE_HOME = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import psutil
 import psycopg
 
-from pytest_publishrace.postgres.settings import Settings
+from pytest_publishrace.postgres.servers.settings import Settings
 
 PASSWORD = "s3cr3t/of the@role"
 

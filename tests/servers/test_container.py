@@ -5,9 +5,9 @@ import psycopg
 import pytest
 
 from pytest_publishrace import PublishraceError
-from pytest_publishrace.postgres import binaries as finding
-from pytest_publishrace.postgres.servers import open_server
-from pytest_publishrace.postgres.settings import Settings
+from pytest_publishrace.postgres.servers import binaries as finding
+from pytest_publishrace.postgres.servers.choice import open_server
+from pytest_publishrace.postgres.servers.settings import Settings
 from tests.servers.engine import IMAGE, can_run, running_engine
 from tests.servers.helpers import query, value, wait_until
 from tests.servers.test_databases import migration

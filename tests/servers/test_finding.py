@@ -3,10 +3,10 @@ import sys
 import pytest
 
 from pytest_publishrace import PublishraceError
-from pytest_publishrace.postgres import binaries as module
-from pytest_publishrace.postgres.binaries import find_binaries
-from pytest_publishrace.postgres.servers import open_server
-from pytest_publishrace.postgres.settings import Settings
+from pytest_publishrace.postgres.servers import binaries as module
+from pytest_publishrace.postgres.servers.binaries import find_binaries
+from pytest_publishrace.postgres.servers.choice import open_server
+from pytest_publishrace.postgres.servers.settings import Settings
 
 
 def install(folder, says, programs=("postgres", "initdb", "psql")):

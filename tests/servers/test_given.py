@@ -1,8 +1,8 @@
 import pytest
 
 from pytest_publishrace import PublishraceError
-from pytest_publishrace.postgres.servers import open_server
-from pytest_publishrace.postgres.settings import Settings
+from pytest_publishrace.postgres.servers.choice import open_server
+from pytest_publishrace.postgres.servers.settings import Settings
 from tests.servers.helpers import PASSWORD, query, value
 from tests.servers.test_databases import TABLES, migration
 

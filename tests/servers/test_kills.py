@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pytest_publishrace.postgres.servers import open_server
+from pytest_publishrace.postgres.servers.choice import open_server
 from tests.servers.helpers import processes_in, query, value, wait_until
 from tests.servers.victim import Victim, alive
 
@@ -65,7 +65,7 @@ def test_next_run_drops_only_the_databases_of_the_dead(tmp_path, given):
 def test_forked_child_does_not_keep_the_server_alive(datadir):
     script = """if True:
         import os, signal, sys
-        from pytest_publishrace.postgres.servers import open_server
+        from pytest_publishrace.postgres.servers.choice import open_server
         with open_server():
             if os.fork() == 0:
                 sys.stdin.read()

@@ -12,10 +12,10 @@ import psycopg
 import pytest
 
 from pytest_publishrace import PublishraceError
-from pytest_publishrace.postgres import programs
-from pytest_publishrace.postgres.cluster import FIRST_PASSWORD
-from pytest_publishrace.postgres.servers import open_server
-from pytest_publishrace.postgres.settings import Settings
+from pytest_publishrace.postgres.servers import programs
+from pytest_publishrace.postgres.servers.choice import open_server
+from pytest_publishrace.postgres.servers.cluster import FIRST_PASSWORD
+from pytest_publishrace.postgres.servers.settings import Settings
 from tests.servers.helpers import processes_in, query, value
 
 
@@ -124,7 +124,7 @@ def test_full_disk_is_named(size, datadir):
         pytest.skip("cannot mount a small file system")
     script = """if True:
         from contextlib import ExitStack
-        from pytest_publishrace.postgres.servers import open_server
+        from pytest_publishrace.postgres.servers.choice import open_server
         with open_server() as server, ExitStack() as stack:
             for _ in range(20):
                 stack.enter_context(server.database())

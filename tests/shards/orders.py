@@ -8,9 +8,9 @@ from typing import NamedTuple
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from pytest_publishrace.race.guide import Guide
-from pytest_publishrace.race.model import Model, Pruning, Status
-from pytest_publishrace.race.search import Search
+from pytest_publishrace.race.search.guide import Guide
+from pytest_publishrace.race.search.model import Model, Pruning, Status
+from pytest_publishrace.race.search.walk import Search
 from tests.shards.world import FAULTS, OPERATIONS, ROWS, World, twins_of
 
 

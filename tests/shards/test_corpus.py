@@ -6,7 +6,7 @@ from fixtures.corpus import RACES
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.race.api import Race
 from pytest_publishrace.race.host import Host
-from pytest_publishrace.race.shards import Share
+from pytest_publishrace.race.search.shards import Share
 
 
 class Shard(Host):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from pytest_publishrace.postgres.snapshot import TableChanges
-from pytest_publishrace.race.serial import difference, outcome_of
+from pytest_publishrace.race.serial.difference import difference, outcome_of
 from tests.snapshot.dump import as_superuser
 
 

@@ -12,7 +12,7 @@ from typing import IO
 
 import psutil
 
-from pytest_publishrace.postgres.janitor import if_killed
+from pytest_publishrace.postgres.servers.janitor import if_killed
 
 GRACE = 3.0
 """Seconds between SIGTERM and SIGKILL."""

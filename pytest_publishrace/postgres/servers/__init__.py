@@ -1,0 +1,1 @@
+"""Finding, starting and removing a server, and the databases on it."""

@@ -1,0 +1,87 @@
+"""A server that the user named. We create and drop our own databases there, and nothing else."""
+
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import asdict
+
+import psycopg
+
+from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.postgres.address import Address
+from pytest_publishrace.postgres.passwords import conceal
+from pytest_publishrace.postgres.servers.admin import Admin, Refused, connect
+from pytest_publishrace.postgres.servers.copies import RUN_NAME, Copies, drop
+from pytest_publishrace.postgres.servers.janitor import if_killed
+from pytest_publishrace.postgres.servers.running import Running
+from pytest_publishrace.postgres.servers.settings import Settings
+
+_NOT_OPTIONS = {"host", "port", "user", "dbname", "application_name", "client_encoding"}
+_DATABASES = """SELECT datname FROM pg_database
+    WHERE datname ~ ('^' || {} || '_[0-9]+$') AND pg_has_role(datdba, 'USAGE')"""
+# A run connects before it creates anything, and any role may see an application_name.
+_RUN_IS_GONE = """ AND NOT EXISTS (
+    SELECT FROM pg_stat_activity WHERE application_name = substring(pg_database.datname FROM {}))"""
+_END_RUN = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+    WHERE application_name = {} AND usename = current_user"""
+
+
+def given_server(settings: Settings) -> Running:
+    # libpq settles what the DSN leaves open: PG* variables, .pgpass, a service, one of many hosts.
+    with closing(connect(lambda: _parse(settings), "publishrace")) as connection:
+        info = connection.info
+        conceal(info.password)
+        options = {k: v for k, v in info.get_parameters().items() if k not in _NOT_OPTIONS}
+        options["hostaddr"] = info.hostaddr if "hostaddr" in _parse(settings) else ""
+        address = Address(info.host, info.port, info.user, info.password, info.dbname, options)
+    return Running(address, f"your server at {address.host}:{address.port}", private=False)
+
+
+def _parse(settings: Settings) -> dict[str, str]:
+    # As people copy it from an .env file or from SQLAlchemy's settings.
+    dsn = re.sub(r"""^(["'])(.*)\1$""", r"\2", settings.dsn)
+    dsn = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", dsn)
+    # libpq would take a part of such a password for the host, and then print it.
+    if not re.match(r"\w+://[^/@]*:(?:(?!\?\w+=).)*[/@](?:(?!\?\w+=).)*@", dsn):
+        with suppress(psycopg.Error, UnicodeError):
+            keywords = {k: str(v) for k, v in psycopg.conninfo.conninfo_to_dict(dsn).items()}
+            conceal(keywords.get("password", ""))
+            conceal(keywords.get("sslpassword", ""))
+            return keywords
+    del dsn  # pytest can print locals
+    raise PublishraceError(
+        "The DSN cannot be read. It is not shown, since it may hold a password. Write it as "
+        "postgresql://USER:PASSWORD@HOST:PORT/DATABASE or as libpq's key=value pairs. In a URL's "
+        "password, write @ as %40, / as %2F, % as %25 and a space as %20."
+    )
+
+
+@contextmanager
+def leaving_no_databases(address: Address, copies: Copies) -> Iterator[None]:
+    """Drops what dead runs have left, and this run's databases however it ends."""
+    for [name] in copies.admin.run(_DATABASES + _RUN_IS_GONE, RUN_NAME, RUN_NAME):
+        with suppress(Refused):  # a neighbour may be at it too
+            drop(copies.admin, name)
+    with if_killed(drop_run, json.dumps([copies.run_name, asdict(address)])):
+        try:
+            yield
+        finally:
+            copies.settle()
+            _drop_all(copies.admin, copies.run_name)
+
+
+def drop_run(leftover: str) -> None:
+    run_name, fields = json.loads(leftover)
+    with closing(Admin(Address(**fields))) as admin:
+        admin.run(_END_RUN, run_name)  # it may be in the middle of CREATE DATABASE
+        _drop_all(admin, run_name)
+
+
+def _drop_all(admin: Admin, run_name: str) -> None:
+    for [name] in admin.run(_DATABASES, run_name):
+        try:
+            drop(admin, name)
+        except Refused as error:
+            warnings.warn(f"publishrace could not drop its database {name}. {error}", stacklevel=1)

@@ -1,0 +1,1 @@
+"""What ordered runs and bursts share: the actors, their held requests, and the clean-up."""

@@ -1,0 +1,1 @@
+"""One ordered run, a step at a time."""

@@ -1,0 +1,1 @@
+"""Which orders to run. Nothing in here does I/O."""
