@@ -12,7 +12,7 @@ COMMANDS = {
     "demo": ("demo", "show the double publish and its fix, side by side"),
     "doctor": (
         "postgres.servers.doctor",
-        "say which Postgres would be used, and prove that it starts",
+        "name the Postgres to be used, and prove it starts",
     ),
     "init": ("contract.init", "write a commented configuration for your own service"),
     "mail": ("mail.command", "check that a command's mail arrives"),

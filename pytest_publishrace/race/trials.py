@@ -63,7 +63,7 @@ class Trials:
             lessons, background = habits.lessons, len(arena.background)
             with arena.running():
                 stage = Stage(arena, habits, self.groups, self._on_freeze)
-                run = stage.run
+                run = stage.recorder.run
                 try:
                     stage.play(guide)
                     self._drain(stage)
@@ -138,7 +138,7 @@ class Trials:
 def _doing(stage: Stage, actor: Actor) -> str:
     for lane in stage.lanes:
         if lane.actor is actor and lane.blockers:
-            return f"waits for a lock held by {stage.holders_of(lane)}"
+            return f"waits for a lock held by {stage.recorder.holders_of(lane)}"
         if lane.actor is actor and (lane.ticket or lane.link):
             return "is at"
     return "has not returned, and sends no statement"

@@ -31,5 +31,5 @@ def test_a_column_that_the_race_adds_is_compared(race, counter):
         counter.run("UPDATE counter SET copy = n")
         counter.run("ALTER TABLE counter ALTER copy SET DEFAULT 0")
 
-    with pytest.raises(RaceFound, match="copy=NULL"):
+    with pytest.raises(RaceFound, match="copy is NULL"):
         race.explore([migrate, lambda: counter.run("INSERT INTO counter VALUES (5)")])

@@ -4,23 +4,22 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 
-from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint, Locks
+from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint
 from pytest_publishrace.postgres.proxy.link import Link
 from pytest_publishrace.postgres.proxy.statements import Kind
-from pytest_publishrace.race.origin import where_in
 from pytest_publishrace.race.runtime.arena import Arena
 from pytest_publishrace.race.runtime.tickets import HeldCall
-from pytest_publishrace.race.scheduler.faults import DESCRIPTIONS, Faults
+from pytest_publishrace.race.scheduler.faults import Faults
 from pytest_publishrace.race.scheduler.habits import Habits
 from pytest_publishrace.race.scheduler.lanes import Lane, Stuck
 from pytest_publishrace.race.scheduler.polling import Polling
+from pytest_publishrace.race.scheduler.recorder import Recorder
 from pytest_publishrace.race.scheduler.settling import Settling
 from pytest_publishrace.race.scheduler.statement_steps import Progress, StatementSteps
 from pytest_publishrace.race.scheduler.waiting import LockWaits
 from pytest_publishrace.race.search.guide import Guide
 from pytest_publishrace.race.search.model import LATE_REPLY, Choice, Effect, Status
 from pytest_publishrace.race.search.schedule import MOST_STEPS
-from pytest_publishrace.race.timeline import Fault, Run, Step, StepKind
 
 _COMMIT, _RESUME = zlib.crc32(b"implicit commit"), zlib.crc32(b"resume")
 _ANY_STEP = ("crash", "freeze")
@@ -35,13 +34,12 @@ class Stage:
         self._arena, self._habits, self._on_freeze = arena, habits, on_freeze
         self._traffic = traffic = arena.traffic
         self.lanes = [Lane(i, actor, groups[i]) for i, actor in enumerate(traffic.actors)]
-        self.run = Run([actor.name for actor in traffic.actors])
+        self.recorder = Recorder(traffic, self.lanes)
         self.waits = LockWaits(traffic, arena.limit, arena.db.address.ours)
-        self._statements = StatementSteps(traffic, self.waits)
         self._faults = Faults(traffic, self.lanes, arena.limit)
         self._polling = Polling(habits, self.lanes, arena.limit)
         self.settling = Settling(traffic, habits, self.lanes, arena.limit, self._faults.refuse)
-        self._forced = False
+        self._statements = StatementSteps(traffic, self.waits, self.settling.settle)
         self._fairness = arena.fairness
         for actor in traffic.actors:
             actor.fairness = arena.fairness if habits.stalls else None
@@ -56,7 +54,7 @@ class Stage:
             choice = guide.choose(statuses)
             if choice is None:
                 return
-            self._forced = self._forced or guide.just_forced
+            self.recorder.forced |= guide.just_forced
             try:
                 effect, statuses = self._take(choice, guide.expected, statuses)
             except Stuck:
@@ -76,7 +74,7 @@ class Stage:
         uses_before, passed_before = self._arena.db.direct_uses, self.settling.background_passed
         with self.waits.waking_in_order():
             effect = self._perform(lane, choice.fault, expected)
-            woken = self._wake_waiters(others_moved=not self.settling.was_simple)
+            woken = self._statements.wake_waiters(others_moved=not self.settling.was_simple)
         self._polling.take_turns(lane)
         if min(other.status for other in self.lanes) in (Status.BLOCKED, Status.STALLED):
             self._wait_for_anyone(lane)
@@ -107,7 +105,7 @@ class Stage:
             self.settling.settle(lane)
             return Effect(0, Status.READY)
         if fault in _ANY_STEP:
-            self._strike(lane, fault)
+            self.recorder.strike(lane, fault)
             if fault == "freeze":
                 self._faults.freeze(lane, self._on_freeze)
             else:
@@ -122,45 +120,15 @@ class Stage:
         effect = self._statement(lane, link, fault, expected)
         # A pool's ping comes with some check-outs and not others, so it joins what follows it.
         if is_ping and lane.ticket and lane.ticket.link is link and not _is_ping(link):
-            self._forced = self.run.steps.pop().forced
+            self.recorder.take_back()
             return self._perform(lane, fault, expected)
         return effect
-
-    def _send(self, lane: Lane, link: Link, known: Locks | None, will_wait: bool) -> Progress:
-        """Drivers prepare a statement only now and then, so that is part of the statement's step."""
-        progress = Progress(EVERYTHING)
-        while link.parked:
-            if not link.parked.only_prepares:
-                return self._statements.send(lane, link, known, will_wait)
-            progress = self._statements.send(lane, link, None, False)
-            if not self._statement_follows(lane, link):
-                break
-        return Progress(progress.footprint if lane.blockers else EVERYTHING)
-
-    def _statement_follows(self, lane: Lane, link: Link) -> bool:
-        if lane.blockers or not lane.request or lane.request.error or link.closed:
-            return False
-        lane.link = None
-        link.let_go()
-        self.settling.settle(lane)
-        if follows := lane.ticket is not None and lane.ticket.link is link:
-            lane.ticket = None
-        return follows
-
-    def _wake_waiters(self, others_moved: bool) -> dict[Lane, Footprint]:
-        woken = self._statements.wake_waiters(others_moved)
-        for lane in list(woken):
-            link, request = lane.link, lane.request
-            if link and request and request.only_prepares and self._statement_follows(lane, link):
-                woken[lane] = woken[lane].union(self._send(lane, link, None, False).footprint)
-                woken |= dict.fromkeys(self._wake_waiters(True), EVERYTHING)
-        return woken
 
     def _statement(self, lane: Lane, link: Link, fault: str, expected: Effect | None) -> Effect:
         ticket, lane.ticket, progress = lane.ticket, None, Progress()
         if ticket and link.parked:
             signature, use = ticket.signature, self._traffic.uses[link]
-            step = self._add(
+            step = self.recorder.add(
                 lane, "sql" if link.parked.statement or link.parked.parsed else "commit"
             )
             step.begin, use.begin = use.begin, b""
@@ -168,20 +136,20 @@ class Stage:
                 self._habits.stop_pruning("a pooled connection carries an advisory lock")
             known = expected if expected and expected.signature == signature else None
             will_wait = known is not None and known.status is Status.BLOCKED
-            progress = self._send(lane, link, known.locks if known else None, will_wait)
+            progress = self._statements.send(lane, link, known.locks if known else None, will_wait)
         elif link.uncommitted:
-            signature, step = _COMMIT, self._add(lane, "commit")
+            signature, step = _COMMIT, self.recorder.add(lane, "commit")
             progress = self._statements.commit(lane, link)
         else:
             waited = lane.last_step is not None and lane.last_step.waits_for
-            signature, step = _RESUME, self._add(lane, "resume")
+            signature, step = _RESUME, self.recorder.add(lane, "resume")
             step.note = "" if waited else "(gets the reply)"
         request = step.request = lane.request
         assert request
         values = hash(request.values) if step.kind == "sql" else 0
         lane.last_signature, answer = signature, (*request.tags, request.error and request.error[0])
         if lane.blockers:
-            step.waits_for, answer = self.holders_of(lane), ()
+            step.waits_for, answer = self.recorder.holders_of(lane), ()
         else:
             seen = (signature, values, answer, request.first_row)
             self._polling.note(lane, signature, object() if request.changed_rows else seen)
@@ -192,7 +160,7 @@ class Stage:
             lane.link = None
             self._traffic.flush_notifications()
             if fault == "lost_commit" and progress.committed:
-                self._strike(lane, fault)
+                self.recorder.strike(lane, fault)
                 link.cut()
             else:
                 link.let_go()
@@ -208,7 +176,7 @@ class Stage:
         ticket, lane.ticket = lane.ticket, None
         assert ticket
         earlier = lane.last_step
-        step = self._add(lane, "resume" if ticket.outlasting else "call")
+        step = self.recorder.add(lane, "resume" if ticket.outlasting else "call")
         step.call, step.note = call, f"{call.service}: {call.action} ends"
         if ticket.outlasting and earlier and earlier.call is call:
             earlier.note, earlier.call = earlier.text, None
@@ -219,30 +187,11 @@ class Stage:
         call.let_go()
         self.settling.settle(lane)
         if call.loses_reply:
-            self._strike(lane, fault)
+            self.recorder.strike(lane, fault)
         self._polling.note(lane, ticket.signature, (ticket.signature, call.detail, call.outcome))
         footprint = Footprint(0, self._traffic.monitor.resources.bit(call.service))
         faults = _ANY_STEP + ("lost_reply",) * call.ended
         return Effect(ticket.signature, Status.READY, footprint, faults=faults)
-
-    def _strike(self, lane: Lane, fault: str) -> None:
-        self.run.fault = Fault(fault, lane.index % len(self.run.names))
-        self._add(lane, "fault").note = DESCRIPTIONS[fault]
-
-    def _add(self, lane: Lane, kind: StepKind) -> Step:
-        where = where_in(lane.actor.frames()) if lane.owes_an_answer and kind != "resume" else ""
-        step = lane.last_step = Step(lane.actor.name, kind, where=where, forced=self._forced)
-        self._forced = False
-        self.run.steps.append(step)
-        return step
-
-    def holders_of(self, lane: Lane) -> str:
-        names = set()
-        for link, use in self._traffic.uses.items():
-            if link.pid in lane.blockers and use.owner is not None and not use.unscheduled:
-                name = self.lanes[use.owner].actor.name
-                names.add(name if link.in_transaction else f"a connection that {name} used")
-        return " and ".join(sorted(names)) or "a connection outside the race"
 
     def _note_hidden_ties(self, lane: Lane, statuses: list[Status], used_race_db: bool) -> None:
         """Locks say nothing about these ways for actors to affect each other."""
@@ -264,10 +213,9 @@ class Stage:
             if left <= 0:
                 raise Stuck("Nobody can move.")
             self.settling.pass_background(builds_too=True)
-            links = [other.link for other in self.waits.lanes if other.link]
-            self.settling.wait_for_news(left, lambda links=links: not all(k.busy for k in links))  # type: ignore[misc]
+            self.settling.wait_for_news(left, self.waits.any_has_ended)
             self.settling.settle(lane, caused=False)
-            self._wake_waiters(others_moved=True)
+            self._statements.wake_waiters(others_moved=True)
         if self.waits.lanes != blocked:
             self._habits.stop_pruning("a wait for a lock timed out")
 

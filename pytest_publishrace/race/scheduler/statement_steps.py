@@ -1,5 +1,6 @@
 """Takes one lane's statement, or its implicit commit, to the server and back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_publishrace.postgres.footprints import (
@@ -26,30 +27,30 @@ class Progress:
 
 
 class StatementSteps:
-    def __init__(self, traffic: Traffic, waits: LockWaits) -> None:
-        self._traffic, self._waits = traffic, waits
+    def __init__(self, traffic: Traffic, waits: LockWaits, settle: Callable[[Lane], None]) -> None:
+        self._traffic, self._waits, self._settle = traffic, waits, settle
         self._kept_its_locks = False
 
     def send(self, lane: Lane, link: Link, known: Locks | None, will_wait: bool) -> Progress:
         """`known` is what the same statement locked when it last had the same causes."""
-        use = self._traffic.uses[link]
-        use.owner, lane.link = lane.index, link
-        plain = link.parked is not None and link.parked.shape.kind is Kind.END
-        lane.request = link.start(hold_commit=not plain and (known is None or known.wrote))
-        link.pump()
-        return self._follow(lane, link, known, 0.0001 if will_wait else FIRST_LOOK)
+        while link.parked and link.parked.only_prepares:
+            # Drivers prepare only now and then, so that is part of the statement's step.
+            progress = self._start(lane, link, None, FIRST_LOOK)
+            if not self._statement_follows(lane, link):
+                return progress if lane.blockers else Progress(EVERYTHING)
+        return self._start(lane, link, known, 0.0001 if will_wait else FIRST_LOOK)
 
     def commit(self, lane: Lane, link: Link) -> Progress:
         lane.request = link.commit()
         link.pump()
         return self._follow(lane, link, None, FIRST_LOOK)
 
-    def wake_waiters(self, others_moved: bool = True) -> dict[Lane, Footprint]:
+    def wake_waiters(self, others_moved: bool) -> dict[Lane, Footprint]:
         """Look at every waiter again, until none has moved."""
         woken: dict[Lane, Footprint] = {}
         kept_its_locks, self._kept_its_locks = self._kept_its_locks, False
-        still_waiting = all(lane.link and lane.link.busy for lane in self._waits.lanes)
-        if not self._waits.lanes or (kept_its_locks and still_waiting and not others_moved):
+        unchanged = kept_its_locks and not others_moved and not self._waits.any_has_ended()
+        if not self._waits.lanes or unchanged:
             return woken
         moved = True
         while moved or self._waits.end_deadlock():
@@ -58,8 +59,35 @@ class StatementSteps:
                 link, blockers = lane.link, lane.blockers
                 if link and (self._waits.follow(lane, link, 0) or lane.blockers != blockers):
                     footprint = self._conclude(lane, link, None).footprint
+                    if self._statement_follows(lane, link):
+                        footprint = footprint.union(self.send(lane, link, None, False).footprint)
                     woken[lane], moved = woken.get(lane, NOTHING).union(footprint), True
+        self._kept_its_locks = False
         return woken
+
+    def _start(self, lane: Lane, link: Link, known: Locks | None, first_look: float) -> Progress:
+        self._traffic.uses[link].owner, lane.link = lane.index, link
+        plain = link.parked is not None and link.parked.shape.kind is Kind.END
+        lane.request = link.start(hold_commit=not plain and (known is None or known.wrote))
+        link.pump()
+        return self._follow(lane, link, known, first_look)
+
+    def _statement_follows(self, lane: Lane, link: Link) -> bool:
+        request = lane.request
+        if (
+            lane.blockers
+            or not request
+            or not request.only_prepares
+            or request.error
+            or link.closed
+        ):
+            return False
+        lane.link = None
+        link.let_go()
+        self._settle(lane)
+        if follows := lane.ticket is not None and lane.ticket.link is link:
+            lane.ticket = None
+        return follows
 
     def _follow(self, lane: Lane, link: Link, known: Locks | None, first_look: float) -> Progress:
         ended = self._waits.follow(lane, link, first_look)

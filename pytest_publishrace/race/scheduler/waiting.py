@@ -44,6 +44,9 @@ class LockWaits:
             self.lanes.remove(lane)
         return True
 
+    def any_has_ended(self) -> bool:
+        return not all(lane.link and lane.link.busy for lane in self.lanes)
+
     @contextmanager
     def waking_in_order(self) -> Iterator[None]:
         """Backends that wake together race for the row, so all but the first are kept asleep."""

@@ -8,10 +8,6 @@ from pytest_publishrace.race.timeline import Run
 from pytest_publishrace.race.trials import Trials
 
 
-class NotSerializable(AssertionError):
-    pass
-
-
 class Comparison:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
@@ -39,7 +35,7 @@ class Comparison:
             self._plans[label] = list(guide.choices)
         elif text := difference(outcome, self._serial, self._repeats):
             self._doubted = self._doubted or outcome
-            raise NotSerializable(text)
+            raise AssertionError(text)
 
     def repeat_serial_orders(self) -> None:
         """What differs between two runs of one order is random, and is left out from now on."""
