@@ -16,7 +16,7 @@ def examples(name):
     return "" if RUN_ELSEWHERE.search(text) else "\n\n".join(BLOCK.findall(text))
 
 
-@pytest.mark.parametrize("name", filter(examples, PAGES))
+@pytest.mark.parametrize("name", [name for name in PAGES if examples(name)])
 def test_examples_pass(pytester, name):
     pytester.makepyfile(test_page=examples(name))
     outcomes = pytester.runpytest_subprocess("-p", "no:django").parseoutcomes()

@@ -15,7 +15,7 @@ from pytest_publishrace.race.runtime import threads
 
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _RELEASES = ("release", "__exit__")
-MOST_PAUSES = 200
+LONGEST_PAUSE = 0.5
 
 
 class Fairness:
@@ -31,7 +31,8 @@ class Fairness:
         if not threads.AVAILABLE:
             return time.sleep(0.001)
         pid, me = os.getpid(), threading.get_native_id()
-        for _ in range(MOST_PAUSES):
-            if not any(other != me and threads.is_runnable(pid, other) for other in self.waiters):
-                break
-            time.sleep(0.0001)
+        deadline = time.monotonic() + LONGEST_PAUSE
+        while time.monotonic() < deadline and any(
+            other != me and threads.is_runnable(pid, other) for other in self.waiters
+        ):
+            os.sched_yield()  # asleep, this actor would pass for one that has fallen silent

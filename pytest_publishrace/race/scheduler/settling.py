@@ -11,6 +11,8 @@ from pytest_publishrace.race.scheduler.lanes import Lane, Silence, Stuck
 from pytest_publishrace.race.search.model import Status
 
 BRIEF = 0.001
+FLUSHES = 10
+"""Background work may be queued for the same connection as a stalled actor, several deep."""
 
 
 class Settling:
@@ -27,7 +29,8 @@ class Settling:
         self.attribution = Attribution(traffic, habits, lanes)
         self._ours = traffic.our_threads() | {lane.actor.thread_id for lane in lanes}
         self._stepped_at = 0.0
-        self.background_passed = 0
+        self.picked_up = False
+        """In the last step, a poller took up what the actor had left for it."""
         self.was_simple = False
         """All that happened after the last step was that its actor asked for the next."""
         self.attribution.background += traffic.take_arrivals()
@@ -40,7 +43,7 @@ class Settling:
         self.was_simple = caused and self._takes_its_own_next(current)
         if self.was_simple:
             return
-        traffic, first_look, flushed = self._traffic, caused, False
+        traffic, first_look, flushes = self._traffic, caused, 0
         lag = max(map(_lag, self._lanes))
         lag_until = lag and time.monotonic() + lag
         while True:
@@ -59,8 +62,8 @@ class Settling:
             stalled = any(lane.status is Status.STALLED for lane in self._lanes)
             frozen = any(lane.frozen for lane in self._lanes)
             # An actor may be waiting for background work, or for a connection that it holds.
-            if not frozen and (left > 0 or (stalled and not flushed)) and self.pass_background():
-                flushed = caused = True
+            if not frozen and (left > 0 or (stalled and flushes < FLUSHES)) and self.pass_background():
+                flushes, caused = flushes + 1, True
             elif left <= 0:
                 return self._pass_over()
             else:
@@ -80,7 +83,6 @@ class Settling:
         for ticket in tickets:
             held.remove(ticket)
             self._traffic.let_pass(ticket)
-            self.background_passed += 1
         return bool(tickets)
 
     def helpers(self) -> list[int]:
@@ -124,7 +126,7 @@ class Settling:
             site = self._habits.sites.get(place)
             if site is None:
                 site = self._habits.sites[place] = Site(self._first_patience(lane))
-            patience = max(site.patience, self._rest_of_sleep(lane))
+            patience = min(max(site.patience, self._rest_of_sleep(lane)), self._limit)
             lane.silence = silence = Silence(place, site, now, patience, lane.owes_an_answer)
             if lane.owes_an_answer:
                 self._habits.pauses.add(lane.position)
@@ -162,7 +164,7 @@ class Settling:
             since_a_step = now - self._stepped_at if passed_over else None
             self._habits.woke_alone(silence.site, now - silence.since, since_a_step)
         elif not passed_over and not silence.owes_an_answer:
-            silence.site.slow = True  # a poller has picked up what the actor left for it
+            silence.site.slow = self.picked_up = True
         elif passed_over and silence.owes_an_answer:
             self._habits.woke_in_a_step(silence.site, now - silence.since, now - passed_over)
 

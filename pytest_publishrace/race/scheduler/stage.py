@@ -71,7 +71,7 @@ class Stage:
         doubtful.clear()
         stalled = (other for other in self.lanes if other.status is Status.STALLED)
         self._fairness.waiters = [other.actor.thread_id for other in stalled]
-        uses_before, passed_before = self._arena.db.direct_uses, self.settling.background_passed
+        uses_before, self.settling.picked_up = self._arena.db.direct_uses, False
         with self.waits.waking_in_order():
             effect = self._perform(lane, choice.fault, expected)
             woken = self._statements.wake_waiters(others_moved=not self.settling.was_simple)
@@ -90,7 +90,7 @@ class Stage:
             footprint = footprint.union(released)
             if effect.locks and not choice.fault:
                 self._habits.learn_disconnect(effect.signature)
-        if self.settling.background_passed != passed_before:
+        if self.settling.picked_up:
             footprint = EVERYTHING
         for _, _, theirs in others:
             footprint = footprint.union(theirs)
