@@ -1,7 +1,6 @@
 """What pruning saves, and how little a search depends on the database's size and its own length."""
 
 import argparse
-import resource
 import statistics
 import sys
 import time
@@ -10,6 +9,7 @@ from contextlib import ExitStack
 from functools import cache
 from itertools import pairwise
 from multiprocessing import get_context
+from pathlib import Path
 from unittest import mock
 
 from benchmarks.soak_verdicts import opened
@@ -121,8 +121,8 @@ def endless_search(race, case, budget, check=lambda run: None):
 def peak_megabytes(budget):
     with open_server() as server, opened(server, lost_update.Racy) as (race, case):
         endless_search(race, case, budget)
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+    # Not getrusage, whose peak a new process inherits from its parent.
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def memory(server, options):

@@ -57,6 +57,10 @@ class Monitor:
         self._relations: dict[bytes, _Relation] = {}
         self._deferred: dict[bytes, int] = {}
 
+    @property
+    def met_a_deferred_trigger(self) -> bool:
+        return -1 in self._deferred.values()
+
     def blockers(self, pid: int) -> frozenset[int]:
         return self._pids(_BLOCKERS, pid)
 

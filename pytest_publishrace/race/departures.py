@@ -19,6 +19,13 @@ _ADVICE = (
 )
 
 
+def _only_asks(effect: Effect, sql: str) -> bool:
+    """Freeing an advisory lock, or LISTEN, leaves no lock behind either."""
+    tag = effect.answer[0] if isinstance(effect.answer, tuple) and effect.answer else None
+    is_select = isinstance(tag, bytes) and tag.startswith(b"SELECT")
+    return tag == b"SET" or (is_select and (effect.footprint.writes <= 0 or "set_config" in sql))
+
+
 class Departures:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
@@ -30,16 +37,17 @@ class Departures:
         self._first_writes: set[int] = set()
 
     def observe(self, trial: Trial) -> None:
-        for effect in trial.guide.effects:
-            if locks := effect.locks:
-                harmless = not (locks.read or locks.has_xid or locks.advisory)
-                self._harmless[effect.signature] = harmless and self._is_harmless(effect, True)
         for step in trial.run.steps:
             if step.request and step.kind == "sql" and len(self._texts) < 10_000:
                 signature = step.request.shape.signature
                 self._texts.setdefault(signature, step.sql)
                 if step.request.changed_rows and not self._observed:
                     self._first_writes.add(signature)
+        for effect in trial.guide.effects:
+            if locks := effect.locks:
+                asks = _only_asks(effect, self._texts.get(effect.signature, ""))
+                harmless = asks and not (locks.read or locks.has_xid or locks.advisory)
+                self._harmless[effect.signature] = harmless and self._is_harmless(effect, True)
         if not self._observed:
             self._trials.arena.traffic.statements.clear()
         self._observed = True

@@ -84,6 +84,7 @@ class Exploration:
             if self._share:
                 self._share.forget()
             habits = self._trials.habits
+            self._trials.active.clear()
             model = Model(self._trials.groups, habits.pruning, habits.twins_differ)
             search = Search(model, self._faults, self._share)
             for plan in search.plans():
@@ -155,20 +156,7 @@ class Exploration:
                 f"The budget of {runs} ended before every order with one forced switch was tried, "
                 "so a pass would prove little. Raise `budget=`, or race fewer or shorter actors."
             )
-        silent = [a.name for a in trials.arena.traffic.actors if a.name not in trials.active]
-        working = {
-            trials.groups[i]
-            for i, a in enumerate(trials.arena.traffic.actors)
-            if a.name in trials.active
-        }
-        if (
-            sum(group in working for group in trials.groups) < 2
-            and not trials.arena.actors_used_race_db
-        ):
-            raise Inconclusive(
-                f"No SQL reached the proxy from actor {', '.join(silent)}, so nothing was raced. "
-                "Every actor must connect with race_db.dsn."
-            )
+        trials.require_two_at_work()
         report.complete = complete
         if complete:
             report.verdict = f"every order tried, in {runs}"
@@ -177,6 +165,11 @@ class Exploration:
             report.verdict = f"every order with up to {switches} tried; the budget of {runs} ended"
         if not trials.interleaved:
             report.notes.append("but the application never let the actors' steps interleave")
+        traffic = trials.arena.traffic
+        if traffic.monitor.met_a_deferred_trigger:
+            report.notes.append("a COMMIT and its deferred triggers were one step")
+        if traffic.saw_lock_timeout:
+            report.notes.append("lock_timeout was not made to fire")
         if self._faults:
             report.notes.append(f"with the faults {', '.join(self._faults)}")
         if trials.habits.unpruned_because:

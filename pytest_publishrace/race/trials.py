@@ -99,6 +99,17 @@ class Trials:
             arena.timeout, arena.limit = timeout, limit
         return None
 
+    def require_two_at_work(self) -> None:
+        names = [actor.name for actor in self.arena.traffic.actors]
+        groups = dict(zip(names, self.groups, strict=True))
+        working = {groups[name] for name in self.active}
+        silent = [name for name in names if groups[name] not in working]
+        if len(names) - len(silent) < 2 and not self.arena.actors_used_race_db:
+            raise Inconclusive(
+                f"No SQL reached the proxy from actor {', '.join(silent)}, so nothing was raced. "
+                "Every actor must connect with race_db.dsn."
+            )
+
     def schedule_of(self, trial: Trial) -> str:
         unscheduled = map(frozenset, (self.arena.background, self.arena.traffic.housekeeping))
         return str(

@@ -249,3 +249,31 @@ def test_postgres_dying_is_an_error(either, race_db, counter):
 def test_bad_arguments_are_named(race, method, actors, options, message):
     with pytest.raises(PublishraceError, match=message):
         getattr(race, method)(actors, **options)
+
+
+def test_what_no_order_can_reach_is_pointed_out(race, race_db, counter):
+    race_db.execute("""
+        CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER late AFTER UPDATE ON counter INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION nothing();
+    """)
+
+    def work():
+        with counter.pool.connection() as conn:
+            conn.execute("SET LOCAL lock_timeout = '1min'")
+            conn.execute("UPDATE counter SET n = n + 1")
+
+    summary = race.explore([work] * 2, check=counter.check).summary
+    assert "deferred triggers" in summary
+    assert "lock_timeout" in summary
+
+
+def test_sql_that_only_the_first_run_sends_is_no_race(race, counter):
+    cache = []
+
+    def cached():
+        if not cache:
+            cache.append(counter.run("TABLE counter"))
+
+    with pytest.raises(Inconclusive, match="No SQL"):
+        race.explore([cached] * 2, check=anything)

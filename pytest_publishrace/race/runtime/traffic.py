@@ -35,6 +35,7 @@ class Traffic:
         self.housekeeping: set[int] = set()
         """Signatures that were found to come and go without touching a table."""
         self._runs = 0
+        self.saw_lock_timeout = False
         self.has_seen_sql = False
         """Until then, a server in another process may be at work without our knowing of it."""
         self.statements: set[int] = set()
@@ -177,7 +178,9 @@ class Traffic:
             waits = bool(use.locks.advisory)
         else:
             waits = kind in (Kind.WORK, Kind.PING)
-            if kind is Kind.BEGIN:
+            if kind is Kind.SESSION and b"lock_timeout" in request.statement.sql:
+                self.saw_lock_timeout = True
+            elif kind is Kind.BEGIN:
                 use.begin = request.statement.sql
         if waits:
             self.arrivals.append(Ticket(signature, link))

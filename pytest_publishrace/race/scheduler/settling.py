@@ -62,7 +62,8 @@ class Settling:
             stalled = any(lane.status is Status.STALLED for lane in self._lanes)
             frozen = any(lane.frozen for lane in self._lanes)
             # An actor may be waiting for background work, or for a connection that it holds.
-            if not frozen and (left > 0 or (stalled and flushes < FLUSHES)) and self.pass_background():
+            waits = left > 0 or (stalled and flushes < FLUSHES)
+            if waits and not frozen and self.pass_background():
                 flushes, caused = flushes + 1, True
             elif left <= 0:
                 return self._pass_over()
