@@ -110,7 +110,8 @@ class Exploration:
             trial = trials.make(plan, model)
             departures.observe(trial)
             self._on_progress(self._report)
-            if trial.failure and not trial.run.stuck and (trial.taught or trial.guide.departure):
+            off_plan = trial.taught or trial.guide.departure
+            if trial.failure and off_plan and not (trial.run.stuck or trial.is_serial):
                 self._suspect = self._suspect or trial  # a simpler order may fail too
             elif trial.failure:
                 self._confirm(trial)

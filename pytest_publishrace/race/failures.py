@@ -1,6 +1,7 @@
 """Turns what went wrong in a run into text."""
 
 import os
+import re
 import traceback
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,6 +16,11 @@ _MACHINERY = (
     *(os.path.join(os.path.dirname(os.__file__), part) for part in ("threading.py", "concurrent")),
 )
 MOST_FRAMES = 12
+_OTHER_LOOP = (
+    "Coroutine actors must run on the loop that opened the application's pool. In an async test, "
+    "write `await race.explore(...)`. In a sync test, open the pool with `race.run(...)`, or set "
+    "`race.loop` to its loop."
+)
 
 
 class Failure(NamedTuple):
@@ -32,6 +38,9 @@ def failure_of(run: Run, check: Callable[[], object]) -> Failure | None:
     if run.errors:
         texts = [f"Actor {name} raised:\n{_told(error)}" for name, error in run.errors.items()]
         more = [f"... and {len(texts) - 3} more actors raised."] if len(texts) > 3 else []
+        more += (
+            [_OTHER_LOOP] if re.search(r"different (event )?loop|loop is closed", texts[0]) else []
+        )
         return Failure("raised", "\n".join(texts[:3] + more), next(iter(run.errors.values())))
     try:
         verdict = check()

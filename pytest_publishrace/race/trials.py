@@ -92,7 +92,9 @@ class Trials:
                 again = self.make(failed.guide.choices)
                 if again.failure and again.failure.kind == failed.failure.kind:
                     again.failure = failed.failure if again.run.stuck else again.failure
-                    return again
+                    # Another exception is the wreckage of the first, which is the one to show.
+                    same = type(again.failure.cause) is type(failed.failure.cause)
+                    return again if same else failed
                 if not again.left_to_chance:
                     break
         finally:

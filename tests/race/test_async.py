@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import closing
 
 import asyncpg
 import pytest
@@ -23,6 +24,29 @@ async def test_actors_and_check_run_on_the_tests_loop(race, race_db, counter):
             await race.explore([add] * 2, check=check)
         with pytest.raises(RaceFound):
             await race.burst([add] * 2, check=check, rounds=4)
+
+
+@pytest.mark.asyncio
+async def test_a_race_handed_to_a_thread_still_uses_the_tests_loop(race, race_db, counter):
+    async with asyncpg.create_pool(race_db.dsn, min_size=2) as pool:
+        actors = [lambda: pool.execute("UPDATE counter SET n = n + 1")] * 2
+        assert (await asyncio.to_thread(race.explore, actors, counter.check)).complete
+
+
+def test_a_pool_on_another_loop_gets_advice(race, race_db, counter):
+    async def open_pool():
+        return await asyncpg.create_pool(race_db.dsn, min_size=2)
+
+    with closing(asyncio.new_event_loop()) as loop:
+        conn = loop.run_until_complete(asyncpg.connect(race_db.dsn))
+        with pytest.raises(RaceFound, match=r"set `race\.loop`"):
+            race.explore([lambda: conn.execute("TABLE counter")] * 2, check=counter.check)
+        conn.terminate()
+
+        race.loop, pool = loop, loop.run_until_complete(open_pool())
+        actors = [lambda: pool.execute("UPDATE counter SET n = n + 1")] * 2
+        assert race.explore(actors, check=counter.check).complete
+        loop.run_until_complete(pool.close())
 
 
 def test_a_race_that_is_not_awaited_fails_the_test(pytester):

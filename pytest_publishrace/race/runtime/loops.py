@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import Future
@@ -32,6 +33,8 @@ class Loop:
     def get(self) -> asyncio.AbstractEventLoop:
         import asyncio
 
+        if not self.given and not self._made:
+            self.given = _main_threads_loop()
         if not self.given and not self._made:
             self._made = asyncio.new_event_loop()
         return self.given or self._made  # type: ignore[return-value]
@@ -65,6 +68,16 @@ class Loop:
         if self._made and not self._made.is_running():
             self._made.run_until_complete(self._made.shutdown_asyncgens())
             self._made.close()
+
+
+def _main_threads_loop() -> asyncio.AbstractEventLoop | None:
+    """The loop of an async test that has handed the race to a thread, as asyncio.to_thread does."""
+    import asyncio
+
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame and frame.f_code is not asyncio.BaseEventLoop.run_forever.__code__:
+        frame = frame.f_back
+    return frame.f_locals["self"] if frame else None
 
 
 class Pending(Generic[T]):
