@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import NoReturn
@@ -28,7 +28,7 @@ def main(argv: Sequence[str]) -> int:
     known: dict[str, object] = {}
     with _json_lines():
         try:
-            with _stopping_cleanly(), ExitStack() as stack:
+            with _on_signals(_stop), ExitStack() as stack:
                 chosen = options.parse(argv)
                 lease = stack.enter_context(options.take_lease(chosen, stack))
                 known = {"lease_id": lease.id, "inbox_id": lease.inbox_id}
@@ -50,24 +50,39 @@ def _send(command: Sequence[str], lease: Lease) -> None:
         "PUBLISHRACE_MAIL_LABEL": lease.label,
         "PUBLISHRACE_MAIL_LEASE_ID": lease.id,
     }
+    with ExitStack() as cleanup:
+        caught: list[int] = []
+        # Stopping inside Popen would lose the child, so a signal waits until it can be killed.
+        with _on_signals(lambda number, _: caught.append(number)):
+            sender = _start(command, environment)
+            cleanup.callback(_kill, sender)
+        for number in caught:
+            signal.raise_signal(number)
+        try:
+            status = sender.wait(max(lease.remaining, 0))
+        except subprocess.TimeoutExpired:
+            raise PublishraceError(
+                "the sending command outlasted the window, and was killed"
+            ) from None
+    if status:
+        raise PublishraceError(f"the sending command failed with status {status}")
+
+
+def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
     try:
         # Its output goes to standard error, which keeps standard output pure JSON.
-        sender = subprocess.Popen(
+        return subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, stdout=2, process_group=0
         )
     except OSError as error:
         raise PublishraceError(f"cannot start the sending command: {error.strerror}") from None
-    try:
-        status = sender.wait(max(lease.remaining, 0))
-    except subprocess.TimeoutExpired:
-        raise PublishraceError("the sending command outlasted the window, and was killed") from None
-    finally:
-        if sender.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(sender.pid, signal.SIGKILL)
-            sender.wait()
-    if status:
-        raise PublishraceError(f"the sending command failed with status {status}")
+
+
+def _kill(sender: subprocess.Popen[bytes]) -> None:
+    if sender.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(sender.pid, signal.SIGKILL)
+        sender.wait()
 
 
 def _finish(status: int, result: str, known: dict[str, object], **facts: object) -> int:
@@ -100,15 +115,15 @@ def _json_lines() -> Iterator[None]:
         log.setLevel(level)
 
 
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
+def _stop(number: int, _: object) -> NoReturn:
     """A signal ends the sender and releases the lease."""
+    raise _Stopped(f"stopped by {signal.Signals(number).name}")
 
-    def stop(number: int, _: object) -> NoReturn:
-        raise _Stopped(f"stopped by {signal.Signals(number).name}")
 
+@contextmanager
+def _on_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
     with ExitStack() as stack:
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                stack.callback(signal.signal, number, signal.signal(number, stop))
+                stack.callback(signal.signal, number, signal.signal(number, handler))
         yield
