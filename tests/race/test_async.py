@@ -38,10 +38,13 @@ def test_a_pool_on_another_loop_gets_advice(race, race_db, counter):
         return await asyncpg.create_pool(race_db.dsn, min_size=2)
 
     with closing(asyncio.new_event_loop()) as loop:
-        conn = loop.run_until_complete(asyncpg.connect(race_db.dsn))
+
+        async def wait_on_the_other_loop():
+            counter.run("TABLE counter")
+            await loop.create_future()
+
         with pytest.raises(RaceFound, match=r"set `race\.loop`"):
-            race.explore([lambda: conn.execute("TABLE counter")] * 2, check=counter.check)
-        conn.terminate()
+            race.explore([wait_on_the_other_loop] * 2, check=counter.check)
 
         race.loop, pool = loop, loop.run_until_complete(open_pool())
         actors = [lambda: pool.execute("UPDATE counter SET n = n + 1")] * 2
