@@ -211,7 +211,7 @@ def test_without_the_option_nothing_is_imported_for_it(project):
         import sys
 
         def test_one():
-            assert not {"jinja2", "pytest_publishrace.page"} & set(sys.modules)
+            assert not {"jinja2", "pytest_publishrace.report"} & set(sys.modules)
         """
     )
     project.run().assert_outcomes(passed=1)

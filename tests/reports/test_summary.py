@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from pytest_publishrace.page.verdicts import summary_lines
+from pytest_publishrace.report.verdicts import summary_lines
 
 TESTS = """
     import pytest

@@ -11,7 +11,7 @@ from tests.reports.conftest import PLUGIN, SALES, WORKERS
 SLOW = """
     import time
 
-    from pytest_publishrace.hooks import host
+    from pytest_publishrace.plugin import host
 
     def test_slow(race, shop):
         %s

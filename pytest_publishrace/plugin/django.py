@@ -71,7 +71,7 @@ class _Django:
 
     @pytest.fixture
     def _publishrace_django(self, race_db: Any, django_db_blocker: Any) -> Iterator[None]:
-        from pytest_publishrace.hooks.django_requests import separate_requests
+        from pytest_publishrace.plugin.django_requests import separate_requests
 
         with (
             django_db_blocker.unblock(),

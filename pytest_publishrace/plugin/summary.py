@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from pytest_publishrace.hooks.race import RACES
+from pytest_publishrace.plugin.race import RACES
 
 _HELP = "write the contract's rules, the races' verdicts and each failure to this HTML page"
 _REPORTED = pytest.StashKey[int]()
@@ -22,7 +22,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     path = _page_path(config)
     if path and not hasattr(config, "workerinput") and not config.getoption("collectonly"):
-        from pytest_publishrace.page.writer import PageWriter
+        from pytest_publishrace.report.writer import PageWriter
 
         typed = config.getoption("publishrace_html")
         ini_folder = config.inipath.parent if config.inipath else config.rootpath
@@ -36,7 +36,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if RACES in item.stash or "race" in getattr(item, "fixturenames", ()):
-        from pytest_publishrace.page.records import attach
+        from pytest_publishrace.report.records import attach
 
         records = item.stash.get(RACES, [])
         news, item.stash[_REPORTED] = records[item.stash.get(_REPORTED, 0) :], len(records)
@@ -49,7 +49,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
     """Each shard passed, but between them some orders may have had no owner."""
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if reporter and not session.exitstatus and (reports := _with_races(reporter)):
-        from pytest_publishrace.page.verdicts import shards_disagree
+        from pytest_publishrace.report.verdicts import shards_disagree
 
         if shards_disagree(reports):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
@@ -59,7 +59,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     reports = _with_races(terminalreporter)
     if not reports:
         return
-    from pytest_publishrace.page.verdicts import summary_lines
+    from pytest_publishrace.report.verdicts import summary_lines
 
     lines = summary_lines(reports, config.getoption("verbose") > 0)
     if lines:

@@ -6,9 +6,9 @@ from typing import Any
 
 import pytest
 
-from pytest_publishrace.page.records import Record
-from pytest_publishrace.page.verdicts import Verdict, races_of, verdicts
 from pytest_publishrace.race.table import printable, printable_lines
+from pytest_publishrace.report.records import Record
+from pytest_publishrace.report.verdicts import Verdict, races_of, verdicts
 
 CONTRACT = "publishrace-contract::"
 _WORST_FIRST = ("failed", "error", "not run", "expected failure", "skipped", "passed")

@@ -74,7 +74,7 @@ def pytest_make_collect_report(
     config = collector.config
     if isinstance(collector, pytest.Session) and _TARGET in config.stash:
         from pytest_publishrace.contract.collect import Contract
-        from pytest_publishrace.hooks.race import open_race
+        from pytest_publishrace.plugin.race import open_race
 
         contract = Contract.from_parent(
             collector,

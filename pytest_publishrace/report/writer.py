@@ -8,9 +8,9 @@ from typing import Any
 import pytest
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pytest_publishrace.page.outline import outline
 from pytest_publishrace.race.report import plural
 from pytest_publishrace.race.table import printable
+from pytest_publishrace.report.outline import outline
 
 
 class PageWriter:
@@ -51,7 +51,7 @@ class PageWriter:
 
     def _write(self, warning: str, facts: dict[str, str]) -> None:
         templates = Environment(
-            loader=PackageLoader("pytest_publishrace.page", "."),
+            loader=PackageLoader("pytest_publishrace.report", "."),
             autoescape=True,
             undefined=StrictUndefined,
             trim_blocks=True,

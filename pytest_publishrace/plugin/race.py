@@ -61,7 +61,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         and hasattr(item.obj, "hypothesis")
         and not {"race_db", "_publishrace_outside"}.isdisjoint(item.fixturenames)
     ):
-        from pytest_publishrace.hooks.given import fresh_examples
+        from pytest_publishrace.plugin.given import fresh_examples
 
         with fresh_examples(item):
             yield
@@ -73,7 +73,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 def open_race(request: pytest.FixtureRequest, db: RaceDb, outside: Outside) -> Race:
     """A race that reports to this test."""
-    from pytest_publishrace.hooks.host import PytestHost
+    from pytest_publishrace.plugin.host import PytestHost
     from pytest_publishrace.race.api import Race
 
     race = Race(db, outside, PytestHost(request.node, request.node.stash.setdefault(RACES, [])))

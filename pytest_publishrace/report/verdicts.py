@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_publishrace.page.records import Record
 from pytest_publishrace.race.report import plural
 from pytest_publishrace.race.table import printable
+from pytest_publishrace.report.records import Record
 
 MOST_LISTED = 10
 _SAMPLES = "a burst only samples the orders"

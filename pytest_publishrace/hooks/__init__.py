@@ -1,1 +1,0 @@
-"""Options, fixtures and hooks, one module for each layer."""
