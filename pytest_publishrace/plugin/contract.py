@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_publishrace import options
 from pytest_publishrace.errors import PublishraceError
 
 if TYPE_CHECKING:
@@ -24,15 +25,13 @@ _HELP = {
     "budget": "most runs in each of the contract's searches (default 2000)",
     "stories": "stories that the contract's state machine tries (default 20)",
 }
+_SIZES = {"publishers": (2, 256)} | dict.fromkeys(("rounds", "budget", "stories"), (1, 1_000_000))
 _TARGET: pytest.StashKey[Target] = pytest.StashKey()
 _NAMED = pytest.StashKey[list[str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("publishrace")
-    for name, text in _HELP.items():
-        group.addoption(f"--publishrace-{name}", metavar=name.upper(), help=text)
-        parser.addini(f"publishrace_{name}", text)
+    options.add(parser, _HELP)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -42,15 +41,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    if name := _setting(config, "target"):
+    if (target := options.read("target", config)).text:
         from pytest_publishrace.contract.load import load
 
-        typed = config.getoption("publishrace_target")
-        ini_folder = config.inipath.parent if config.inipath else config.rootpath
         try:
-            config.stash[_TARGET] = load(
-                name, config.invocation_params.dir if typed else ini_folder
-            )
+            config.stash[_TARGET] = load(target.text, target.folder)
         except PublishraceError as error:
             raise pytest.UsageError(f"--publishrace-target: {error}") from None
 
@@ -107,21 +102,10 @@ def _publishrace_stage(pytestconfig: pytest.Config, _publishrace_server: Server)
         yield stage
 
 
-def _setting(config: pytest.Config, name: str) -> str:
-    key = f"publishrace_{name}"
-    typed = config.getoption(key)
-    return str(config.getini(key) if typed is None else typed).strip()
-
-
 def _sizes(config: pytest.Config) -> dict[str, int]:
     """Those that the user has set."""
-    sizes = {}
-    for name in _HELP:
-        if name != "target" and (text := _setting(config, name)):
-            least, most = (2, 256) if name == "publishers" else (1, 1_000_000)
-            if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
-                raise pytest.UsageError(
-                    f"--publishrace-{name} must be a number from {least} to {most}, not {text!r}"
-                )
-            sizes[name] = int(text)
-    return sizes
+    try:
+        sizes = {name: options.number(name, config, *bounds) for name, bounds in _SIZES.items()}
+    except PublishraceError as error:
+        raise pytest.UsageError(str(error)) from None
+    return {name: size for name, size in sizes.items() if size}

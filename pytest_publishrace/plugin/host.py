@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from pytest_publishrace import options
 from pytest_publishrace.errors import PublishraceError, RaceFound
 from pytest_publishrace.postgres.passwords import scrub
 from pytest_publishrace.race.host import Host
@@ -121,22 +122,21 @@ def _command(item: pytest.Item, schedule: str) -> str:
     """It runs from the folder in which pytest was started."""
     config = item.config
     args, folder = config.invocation_params.args, config.invocation_params.dir
-    addopts = f"{config.getini('addopts')} {os.environ.get('PYTEST_ADDOPTS')}"
     words = ["pytest"]
     is_module = os.path.basename(sys.argv[0]) == "__main__.py"
     # `python -m` makes the folder importable. So does a test file in it.
     if is_module and item.path.parent != folder:
         words[:0] = ["python", "-m"] * any(path.stem in sys.modules for path in folder.iterdir())
     for arg, following in pairwise([*map(str, args), ""]):
-        if option := _KEPT_OPTION.match(arg):
-            words += [arg, following] if option[0] == arg else [arg]
+        if kept := _KEPT_OPTION.match(arg):
+            words += [arg, following] if kept[0] == arg else [arg]
     if item.get_closest_marker("publishrace_contract"):
         for name in ("target", "publishers"):
-            if value := config.getoption(f"publishrace_{name}"):
-                words.append(f"--publishrace-{name}={value}")
+            if (option := options.read(name, config)).text and not option.in_file:
+                words.append(f"--publishrace-{name}={option.text}")
         words.append(item.nodeid)  # it names no file
     else:
-        if config.getini("publishrace_target") or "publishrace-target" in addopts:
+        if options.read("target", config).text or "--publishrace-target=" in args:
             words.append("--publishrace-target=")  # or the whole contract would run too
         inside_file = [node.name for node in item.listchain() if "::" in node.nodeid]
         words.append("::".join([os.path.relpath(item.path, folder), *inside_file]))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_publishrace import options
 from pytest_publishrace.errors import PublishraceError
 
 if TYPE_CHECKING:
@@ -25,20 +26,16 @@ _SERVER = pytest.StashKey[str]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("publishrace")
-    for name, text in _HELP.items():
-        group.addoption(f"--publishrace-{name}", metavar=name.upper(), help=text)
-        parser.addini(f"publishrace_{name}", text)
+    options.add(parser, _HELP)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     # Only these two can be wrong on their face. Other runs are spared the import.
-    names = ("publishrace_postgres", "publishrace_conf")
-    if any(config.getoption(name) or config.getini(name) for name in names):
+    if options.read("postgres", config).text or options.read("conf", config).text:
         from pytest_publishrace.postgres.servers.settings import Settings
 
         try:
-            Settings.from_pytest(config)
+            Settings.read(config)
         except PublishraceError as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -58,7 +55,7 @@ def _publishrace_server(pytestconfig: pytest.Config) -> Iterator[Server]:
     from pytest_publishrace.postgres.servers.settings import Settings
 
     pytestconfig.stash[_SERVER] = ""
-    with open_server(Settings.from_pytest(pytestconfig)) as server:
+    with open_server(Settings.read(pytestconfig)) as server:
         pytestconfig.stash[_SERVER] = server.description
         yield server
 

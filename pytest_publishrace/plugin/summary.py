@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from pytest_publishrace import options
 from pytest_publishrace.plugin.race import RACES
 
 _HELP = "write the contract's rules, the races' verdicts and each failure to this HTML page"
@@ -14,20 +15,16 @@ _REPORTED = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("publishrace").addoption("--publishrace-html", metavar="PATH", help=_HELP)
-    parser.addini("publishrace_html", _HELP)
+    options.add(parser, {"html": _HELP})
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    path = _page_path(config)
-    if path and not hasattr(config, "workerinput") and not config.getoption("collectonly"):
+    page = options.read("html", config)
+    if page.text and not hasattr(config, "workerinput") and not config.getoption("collectonly"):
         from pytest_publishrace.report.writer import PageWriter
 
-        typed = config.getoption("publishrace_html")
-        ini_folder = config.inipath.parent if config.inipath else config.rootpath
-        folder = config.invocation_params.dir if typed else ini_folder
-        config.pluginmanager.register(PageWriter(folder, path))
+        config.pluginmanager.register(PageWriter(page.path))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -41,7 +38,7 @@ def pytest_runtest_makereport(
         records = item.stash.get(RACES, [])
         news, item.stash[_REPORTED] = records[item.stash.get(_REPORTED, 0) :], len(records)
         error = call.excinfo.value if call.excinfo else None
-        attach(report, item, news, error, with_lanes=bool(_page_path(item.config)))
+        attach(report, item, news, error, with_lanes=bool(options.read("html", item.config).text))
     return report
 
 
@@ -71,8 +68,3 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
 def _with_races(reporter: Any) -> list[pytest.TestReport]:
     groups = reporter.stats.values()
     return [r for group in groups for r in group if getattr(r, "publishrace_races", None)]
-
-
-def _page_path(config: pytest.Config) -> str:
-    typed = config.getoption("publishrace_html")
-    return str(config.getini("publishrace_html") if typed is None else typed).strip()

@@ -1,6 +1,5 @@
 """Writes the HTML page when the run ends."""
 
-import os
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import pytest
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pytest_publishrace import options
 from pytest_publishrace.race.report import plural
 from pytest_publishrace.race.table import printable
 from pytest_publishrace.report.outline import outline
@@ -16,8 +16,8 @@ from pytest_publishrace.report.outline import outline
 class PageWriter:
     """A pytest plugin for the process that gets every report."""
 
-    def __init__(self, folder: Path, typed: str) -> None:
-        self._path = folder / os.path.expanduser(typed)
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._reports: list[pytest.TestReport] = []
         self._told = ""
         try:
@@ -35,7 +35,7 @@ class PageWriter:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         stopped = session.shouldstop or session.shouldfail or exitstatus not in (0, 1, 5)
         config, warning = session.config, "This run stopped early, so tests may be missing."
-        target = config.getoption("publishrace_target") or config.getini("publishrace_target")
+        target = options.read("target", config).text
         servers = {getattr(report, "publishrace_server", "") for report in self._reports}
         facts = {"project": config.rootpath.name, "target": target}
         facts["server"] = ", ".join(sorted(servers - {""}))

@@ -51,7 +51,7 @@ def _settings_as_pytest_reads_them(argv: Sequence[str]) -> Settings:
     class Reader:
         @pytest.hookimpl(tryfirst=True)
         def pytest_cmdline_main(self, config: pytest.Config) -> int:
-            found.append(Settings.from_pytest(config))
+            found.append(Settings.read(config))
             return 0
 
     quiet = ["-W", "ignore::pytest.PytestAssertRewriteWarning"]

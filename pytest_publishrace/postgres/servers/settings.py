@@ -1,9 +1,8 @@
 """What a user can set about the server."""
 
-import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
+from pytest_publishrace import options
 from pytest_publishrace.errors import PublishraceError
 
 if TYPE_CHECKING:
@@ -13,7 +12,7 @@ SOURCES = ("auto", "local", "container")
 
 
 class Settings(NamedTuple):
-    """Each field is also --publishrace-NAME, PUBLISHRACE_NAME and the ini key publishrace_NAME."""
+    """Each field is an option."""
 
     dsn: str = ""
     postgres: str = "auto"
@@ -26,28 +25,12 @@ class Settings(NamedTuple):
         return f"Settings{tuple(self._replace(dsn=self.dsn and '***'))}"
 
     @classmethod
-    def read(
-        cls,
-        option: Callable[[str], str | None] = lambda name: None,
-        ini: Callable[[str], str | None] = lambda name: None,
-    ) -> "Settings":
-        """An option beats the environment, which beats the ini file."""
+    def read(cls, config: "pytest.Config | None" = None) -> "Settings":
         found = {}
         for name in cls._fields:
-            values = (option(name), os.environ.get(f"PUBLISHRACE_{name.upper()}"), ini(name))
-            if given := [value.strip() for value in values if value and value.strip()]:
-                found[name] = given[0]
+            if (option := options.read(name, config)).text:
+                found[name] = str(option.path) if name.endswith("dir") else option.text
         return cls(**found).checked()
-
-    @classmethod
-    def from_pytest(cls, config: "pytest.Config") -> "Settings":
-        def ini(name: str) -> str:
-            value: str = config.getini(f"publishrace_{name}")
-            if name.endswith("dir") and value and not value.startswith("~") and config.inipath:
-                return str(config.inipath.parent / value)
-            return value
-
-        return cls.read(lambda name: config.getoption(f"publishrace_{name}"), ini)
 
     def checked(self) -> "Settings":
         __tracebackhide__ = True
