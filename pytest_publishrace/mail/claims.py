@@ -1,6 +1,7 @@
 """Who holds which inbox of a pool. Postgres picks the winner, by its own clock."""
 
 import logging
+import selectors
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -64,12 +65,17 @@ class Claims:
         """Take a free inbox. Failing that, wait up to that long for a release, and give None."""
         values = {"id": new_id(), "length": length, "addresses": self._addresses}
         with self._connect() as conn:
+            releases: list[psycopg.Notify] = []
             if wait > 0:  # before the attempt, or a release in between goes unheard
+                conn.add_notify_handler(releases.append)
                 conn.execute(f"LISTEN {_CHANNEL}")
             if row := conn.execute(CLAIM, values).fetchone():
                 return Claim(self, row[0], str(values["id"]))
-            if wait > 0:
-                list(conn.notifies(timeout=wait, stop_after=1))
+            if wait > 0 and not releases:
+                # psycopg's own wait never ends while a test has frozen the time.
+                with selectors.DefaultSelector() as selector:
+                    selector.register(conn, selectors.EVENT_READ)
+                    selector.select(wait)
         return None
 
     def count(self, statement: str, **values: object) -> int:

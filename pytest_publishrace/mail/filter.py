@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
 
+from pytest_publishrace.mail import notices
+from pytest_publishrace.mail.masking import masked
 from pytest_publishrace.mail.message import Mail
 
 LABEL_PREFIX = "prl"
@@ -17,6 +19,8 @@ _LABEL = re.compile(rf"(?<![a-z0-9])({LABEL_PREFIX}[0-9a-f]{{16}}[a-z0-9]*)(@?)"
 class Cause(StrEnum):
     NO_LEASE = "no_lease"
     EXPIRED = "expired"
+    BOUNCED = "bounced"
+    AUTO_REPLY = "auto_reply"
     OTHER_INBOX = "other_inbox"
     AFTER_WINDOW = "after_window"
     BEFORE_WINDOW = "before_window"
@@ -35,6 +39,7 @@ class Terms:
     end: datetime
     clock_skew: timedelta = timedelta()
     subject: str | None = None
+    resolution: timedelta = timedelta()
 
 
 @dataclass(frozen=True)
@@ -50,13 +55,19 @@ class NearMiss:
         return next(iter(self.faults))
 
     def __str__(self) -> str:
-        return f"{describe(self.mail)}: {'; '.join(self.faults.values())}"
+        # Whatever is not provably the lease's own may be somebody's private mail.
+        name = describe(self.mail) if self.own else f"a mail at {stamp(self.mail.received_at)}"
+        return f"{name}: {'; '.join(self.faults.values())}"
 
 
 def faults(mail: Mail, terms: Terms) -> dict[Cause, str]:
     """Every reason to refuse the mail. With none, it is the lease's own."""
+    if notices.is_bounce(mail):
+        return {Cause.BOUNCED: f"is a bounce, {masked(notices.reason(mail)[:1000])[:300]!r}"}
+    if notices.is_auto_reply(mail):
+        return {Cause.AUTO_REPLY: "is an automatic reply"}
     found = {}
-    if mail.received_at < terms.start - terms.clock_skew:
+    if _is_early(mail, terms):
         early = span(terms.start - mail.received_at)
         found[Cause.BEFORE_WINDOW] = f"outside the window, {early} before it opened"
     # A server's fast clock is forgiven only if we saw the mail in time ourselves.
@@ -70,8 +81,8 @@ def faults(mail: Mail, terms: Terms) -> dict[Cause, str]:
         found[Cause.OTHER_INBOX] = f"delivered to another inbox, {mail.mailbox!r}"
     # A Bcc may name nobody at all. It is in this mailbox, so the label decides.
     elif mail.recipients and terms.address.lower() not in mail.recipients:
-        others = ", ".join(sorted(mail.recipients))[:200]
-        found[Cause.OTHER_INBOX] = f"delivered to another inbox, {others!r}"
+        others = f", {', '.join(sorted(mail.recipients))[:200]!r}" * (terms.label in carried)
+        found[Cause.OTHER_INBOX] = f"delivered to another inbox{others}"
     if not carried:
         found[Cause.NO_LABEL] = "has no label in its address, subject or headers"
     if terms.subject and _plain(terms.subject) not in _plain(mail.subject):
@@ -79,34 +90,60 @@ def faults(mail: Mail, terms: Terms) -> dict[Cause, str]:
     return found
 
 
+def needs_body(mail: Mail, terms: Terms) -> bool:
+    """Whether, by its headers, the mail may be the lease's own or a bounce of it."""
+    return terms.label in labels(mail) or (notices.is_bounce(mail) and not _is_early(mail, terms))
+
+
 def labels(mail: Mail) -> set[str]:
     """Labels that the sender wrote out count before those in addresses, which may be reused."""
+    if notices.is_bounce(mail):
+        return {label for label, _ in _LABEL.findall(mail.transcript.lower())}
     text = "\n".join([*mail.envelope, *(value for _, value in mail.headers)]).lower()
     found = _LABEL.findall(text)
     return {label for label, at in found if not at} or {label for label, _ in found}
 
 
-def near_misses(mails: Iterable[Mail], terms: Terms) -> list[NearMiss]:
-    """The refused mail that could be taken for the lease's own, nearest first."""
-    near = []
-    for mail in mails:
-        found = faults(mail, terms)
-        own = terms.label in labels(mail)
-        # Unrelated mail in a real inbox is private, and stays out of messages and logs.
-        stranger = Cause.NO_LABEL in found and Cause.OTHER_INBOX in found and not terms.subject
-        if found and (own or not (Cause.OTHER_SUBJECT in found or stranger)):
-            near.append(NearMiss(mail, own, found))
+def near_misses(
+    arrived: Iterable[Mail], terms: Terms, nearby: Iterable[Mail] = ()
+) -> list[NearMiss]:
+    """The refused mail that has to do with the lease, nearest first.
+
+    Of the mail `nearby`, only the lease's own does. The rest is where it should be, or older.
+    """
+    mails = {(mail.mailbox, mail.id): mail for mail in nearby if terms.label in labels(mail)}
+    mails |= {(mail.mailbox, mail.id): mail for mail in arrived}
+    misses = (NearMiss(m, terms.label in labels(m), faults(m, terms)) for m in mails.values())
+    near = [miss for miss in misses if miss.faults and (miss.own or _resembles(miss, terms))]
     return sorted(near, key=_likeness)[::-1]
 
 
+def _resembles(miss: NearMiss, terms: Terms) -> bool:
+    unlike = {Cause.BOUNCED, Cause.AUTO_REPLY, Cause.BEFORE_WINDOW, Cause.OTHER_SUBJECT}
+    return unlike.isdisjoint(miss.faults) and bool(
+        terms.subject or Cause.OTHER_LABEL in miss.faults
+    )
+
+
 def _likeness(miss: NearMiss) -> tuple[object, ...]:
-    fresh, titled = Cause.BEFORE_WINDOW not in miss.faults, Cause.OTHER_SUBJECT not in miss.faults
-    return miss.own, titled, fresh, -len(miss.faults), miss.mail.received_at
+    telling = (
+        cause not in miss.faults
+        for cause in (Cause.AUTO_REPLY, Cause.OTHER_SUBJECT, Cause.BEFORE_WINDOW)
+    )
+    return miss.own, *telling, -len(miss.faults), miss.mail.received_at
+
+
+def _is_early(mail: Mail, terms: Terms) -> bool:
+    return mail.received_at + terms.resolution < terms.start - terms.clock_skew
 
 
 def describe(mail: Mail) -> str:
     """One line, with control characters escaped."""
-    return f"{mail.subject[:200]!r} at {stamp(mail.received_at)}"
+    return f"{logged_subject(mail)!r} at {stamp(mail.received_at)}"
+
+
+def logged_subject(mail: Mail) -> str:
+    return masked(mail.subject)[:200]
 
 
 def stamp(moment: datetime) -> str:

@@ -1,5 +1,6 @@
 """A real mailbox, read with EXAMINE and PEEK so that nothing in it changes."""
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from weakref import WeakKeyDictionary
 from imapclient import IMAPClient
 from imapclient.exceptions import IMAPClientError
 
+from pytest_publishrace import clock
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail.imap_account import Account, Security
 from pytest_publishrace.mail.message import Mail
@@ -38,6 +40,8 @@ _NOT_DELIVERED_TO = {rb"\noselect", rb"\nonexistent", rb"\sent", rb"\drafts", rb
 class Imap(Source):
     """One folder of an account. With neither password nor token, the environment gives one."""
 
+    resolution = timedelta(seconds=1)
+
     def __init__(
         self,
         host: str,
@@ -58,18 +62,14 @@ class Imap(Source):
         self._folder = "INBOX" if folder.upper() == "INBOX" else folder
         self.name = self._name_of(self._folder)
         self._open: WeakKeyDictionary[IMAPClient, int] = WeakKeyDictionary()
+        self._whole: WeakKeyDictionary[Mail, Mail] = WeakKeyDictionary()
 
     def watch(self, deadline: float) -> Watch:
         return self._call(partial(_Watch, self), deadline)
 
     def nearby(self, deadline: float) -> list[Mail]:
         def latest(client: IMAPClient) -> list[Mail]:
-            others = [
-                name
-                for flags, _, name in client.list_folders()
-                if name != self._folder and _NOT_DELIVERED_TO.isdisjoint(map(bytes.lower, flags))
-            ]
-            others.sort(key=lambda name: not any(w in name.lower() for w in ("junk", "spam")))
+            others = [name for name in _folders(client) if name != self._folder]
             mails: list[Mail] = []
             for folder in [self._folder, *others[:_OTHER_FOLDERS]]:
                 with suppress(IMAPClientError):  # a folder that we may list but not open
@@ -82,6 +82,20 @@ class Imap(Source):
             return mails
 
         return self._call(latest, deadline)
+
+    def complete(self, mail: Mail, deadline: float) -> Mail:
+        validity, uid = map(int, mail.id.split(":"))
+        folder = mail.mailbox.removesuffix(self._name_of(""))
+
+        def body(client: IMAPClient) -> bytes | None:
+            if self._refresh(client, folder) != validity:
+                return None
+            raw: bytes | None = client.fetch([uid], ["BODY.PEEK[]"]).get(uid, {}).get(b"BODY[]")
+            return raw
+
+        if mail not in self._whole:
+            self._whole[mail] = replace(mail, raw=self._call(body, deadline) or mail.raw)
+        return self._whole[mail]
 
     def close(self) -> None:
         self._account.close()
@@ -96,10 +110,10 @@ class Imap(Source):
             self._open[client] = status[b"UIDVALIDITY"]
         return status
 
-    def _refresh(self, client: IMAPClient) -> int:
+    def _refresh(self, client: IMAPClient, folder: str) -> int:
         """Bring the connection's view of the folder up to date, and return its UIDVALIDITY."""
-        if (validity := self._open.get(client)) is None:
-            return int(self._examine(client, self._folder)[b"UIDVALIDITY"])
+        if (validity := self._open.get(client)) is None or folder != self._folder:
+            return int(self._examine(client, folder)[b"UIDVALIDITY"])
         client.noop()  # Gmail and Exchange answer from a stale view otherwise
         return validity
 
@@ -122,6 +136,15 @@ class Imap(Source):
         return mails
 
 
+def _folders(client: IMAPClient) -> list[str]:
+    """Those that mail is delivered to, Junk first. Servers without RFC 6154 tell only by name."""
+    flags = {name: set(map(bytes.lower, each)) for each, _, name in client.list_folders()}
+    return sorted(
+        (name for name in flags if _NOT_DELIVERED_TO.isdisjoint(flags[name])),
+        key=lambda name: (rb"\junk" not in flags[name], not re.search("junk|spam", name, re.I)),
+    )
+
+
 class _Watch(Watch):
     def __init__(self, source: Imap, client: IMAPClient) -> None:
         self._source = source
@@ -135,7 +158,7 @@ class _Watch(Watch):
 
     def arrived(self, deadline: float) -> list[Mail]:
         # A verdict of "no mail" must not rest on a view that even NOOP left stale.
-        if time.monotonic() >= deadline:
+        if clock.monotonic() >= deadline:
             self._source._open.clear()
         return self._source._call(self._look, deadline)
 
@@ -151,22 +174,11 @@ class _Watch(Watch):
             client.idle_check(seconds)
             client.idle_done()
 
-        began = time.monotonic()
+        began = clock.monotonic()
         try:
             self._source._account.call(idle, SHORTEST_TRY)
         except PublishraceError:  # IDLE is only a hint; the next look reconnects or complains
-            time.sleep(max(began + min(seconds, 0.25) - time.monotonic(), 0))
-
-    def complete(self, mail: Mail, deadline: float) -> Mail:
-        validity, uid = map(int, mail.id.split(":"))
-
-        def body(client: IMAPClient) -> bytes | None:
-            if self._source._refresh(client) != validity:
-                return None
-            raw: bytes | None = client.fetch([uid], ["BODY.PEEK[]"]).get(uid, {}).get(b"BODY[]")
-            return raw
-
-        return replace(mail, raw=self._source._call(body, deadline) or mail.raw)
+            time.sleep(max(began + min(seconds, 0.25) - clock.monotonic(), 0))
 
     def _look(self, client: IMAPClient) -> list[Mail]:
         source, uids = self._source, self._unasked(client)
@@ -177,7 +189,7 @@ class _Watch(Watch):
 
     def _unasked(self, client: IMAPClient) -> list[int]:
         """The UIDs of mail that came after the start and that we have not fetched."""
-        validity = self._source._refresh(client)
+        validity = self._source._refresh(client, self._source._folder)
         if validity != self._numbering:  # the same mail is back under new numbers
             self._numbering, self._mails = validity, {}
         if validity == self._validity:

@@ -3,13 +3,13 @@
 import logging
 import re
 import secrets
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Protocol, Self
 
+from pytest_publishrace import clock
 from pytest_publishrace.errors import MailNotFound, PublishraceError
 from pytest_publishrace.mail import filter, miss
 from pytest_publishrace.mail.filter import Cause, Terms, stamp
@@ -56,7 +56,7 @@ class Lease:
                 )
             self.address = checked_address(self.address.replace("@", f"{separator}{self.label}@"))
         self._source, self._claim, self._neighbours = source, claim, neighbours
-        self._watch = source.watch(time.monotonic() + min(length.total_seconds(), OPENING_TIME))
+        self._watch = source.watch(clock.monotonic() + min(length.total_seconds(), OPENING_TIME))
         self.start = source.now()
         self.end = self.start + length
         self._lost: Cause | None = None
@@ -136,16 +136,21 @@ class Lease:
     ) -> tuple[list[Mail], list[Mail]]:
         """Wait for that many matches. Returns the matches, and all that arrived."""
         __tracebackhide__ = True
-        deadline = time.monotonic() + min(seconds, self.remaining)
+        deadline = clock.monotonic() + min(seconds, self.remaining)
         while True:
             # Read the clock first, so that the last look covers the whole wait.
-            left = min(deadline - time.monotonic(), self.remaining)
-            seen = self._watch.arrived(deadline if left > 0 else time.monotonic())
+            left = min(deadline - clock.monotonic(), self.remaining)
+            seen = self._watch.arrived(deadline if left > 0 else clock.monotonic())
+            seen = self._read(self._source, seen, deadline)
             found = self._own(seen, subject)
             if len(found) >= enough or left <= 0:
                 self._require_held(subject)
                 return found, seen
-            self._watch.wait(max(min(deadline - time.monotonic(), self.remaining), 0))
+            self._watch.wait(max(min(deadline - clock.monotonic(), self.remaining), 0))
+
+    def _read(self, source: Source, mails: list[Mail], deadline: float) -> list[Mail]:
+        terms = self._terms(None)
+        return [source.complete(m, deadline) if filter.needs_body(m, terms) else m for m in mails]
 
     def _own(self, mails: list[Mail], subject: str | None) -> list[Mail]:
         terms = self._terms(subject)
@@ -155,7 +160,16 @@ class Lease:
         if not isinstance(subject, str | None):
             raise PublishraceError(f"subject must be text that the subject contains: {subject!r}")
         name, skew = self._source.name, self._source.clock_skew
-        return Terms(self.label, self.address, name, self.start, self.end, skew, subject)
+        return Terms(
+            self.label,
+            self.address,
+            name,
+            self.start,
+            self.end,
+            skew,
+            subject,
+            self._source.resolution,
+        )
 
     def _require_held(self, subject: str | None) -> None:
         __tracebackhide__ = True
@@ -163,38 +177,35 @@ class Lease:
         if self._claim and not self._lost and not self._claim.held() and self.remaining > 0:
             self._lost, self.end = Cause.EXPIRED, self._source.now()
         if self._lost:
-            raise self._report(self._lost, self._terms(subject), [], self._lost is Cause.EXPIRED)
+            raise self._report(self._lost, self._terms(subject), [], 0, self._lost is Cause.EXPIRED)
 
     def _accept(self, mail: Mail) -> Mail:
         self._log(
             "matched",
             received_at=mail.received_at.isoformat(),
-            subject=mail.subject[:200],
+            subject=filter.logged_subject(mail),
             mail_id=mail.id,
         )
-        return self._watch.complete(mail, time.monotonic() + _EXPLAINING_TIME)
+        return mail
 
     def _miss(self, subject: str | None, seen: list[Mail], expired: bool) -> MailNotFound:
         terms = replace(self._terms(subject), end=min(self.end, self._source.now()))
-        mails = {(mail.mailbox, mail.id): mail for mail in seen}
-        deadline = time.monotonic() + _EXPLAINING_TIME
+        nearby: list[Mail] = []
+        deadline = clock.monotonic() + _EXPLAINING_TIME
         for source in (self._source, *self._neighbours):
-            if time.monotonic() < deadline:
+            if (now := clock.monotonic()) < deadline:
                 with suppress(PublishraceError):  # the miss stands without these
-                    mails = {(m.mailbox, m.id): m for m in source.nearby(time.monotonic())} | mails
-        # Other runs' mail in their own inboxes is just where it should be.
-        near = [
-            each
-            for each in filter.near_misses(mails.values(), terms)
-            if each.own or each.mail.mailbox == terms.mailbox
-        ]
-        return self._report(miss.cause_of(near, expired), terms, near, expired)
+                    nearby += self._read(source, source.nearby(now), now)
+        near = filter.near_misses(seen, terms, nearby)
+        unrelated = len(set(seen) - {each.mail for each in near})
+        return self._report(miss.cause_of(near, expired), terms, near, unrelated, expired)
 
     def _report(
-        self, cause: Cause, terms: Terms, near: list[filter.NearMiss], expired: bool
+        self, cause: Cause, terms: Terms, near: list[filter.NearMiss], unrelated: int, expired: bool
     ) -> MailNotFound:
-        error = miss.not_found(cause, terms, near, expired)
-        self._log("missed", cause=str(cause), near_misses=[str(m) for m in error.near_misses])
+        error = miss.not_found(cause, terms, near, unrelated, expired)
+        listed = [str(each) for each in error.near_misses]
+        self._log("missed", cause=str(cause), near_misses=listed, unrelated=unrelated)
         return error
 
     def _log(self, event: str, **facts: object) -> None:

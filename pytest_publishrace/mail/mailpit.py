@@ -4,7 +4,7 @@ import itertools
 import ssl
 import time
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -31,6 +31,8 @@ _PAGE = 50
 
 
 class Mailpit(Source):
+    resolution = timedelta(milliseconds=1)
+
     def __init__(
         self,
         url: str,

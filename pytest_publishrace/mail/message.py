@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from email import message_from_bytes, policy
 from email.message import EmailMessage
-from email.parser import HeaderParser
 from email.utils import getaddresses
 from functools import cached_property
 
-# Decoding takes quadratic time, and anyone can send mail to an inbox.
-_LONGEST_HEADER = 16_000
+from pytest_publishrace.mail import mime
+from pytest_publishrace.mail.masking import masked
+
 _DELIVERY = {"delivered-to", "x-original-to", "envelope-to", "x-envelope-to", "x-delivered-to"}
 _ADDRESSED = {"to", "cc", "bcc", "resent-to", "resent-cc", "resent-bcc"}
 _RECEIVED_FOR = re.compile(r"\bfor\s+<?([^\s<>;@]+@[^\s<>;]+)", re.IGNORECASE)
@@ -28,11 +28,19 @@ class Mail:
     envelope: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        return f"<Mail {self.subject!r} received {self.received_at.isoformat()}>"
+        return f"<Mail {masked(self.subject)!r} received {self.received_at.isoformat()}>"
 
     @cached_property
     def subject(self) -> str:
         return self.header("subject")
+
+    @cached_property
+    def sender(self) -> str:
+        """The address in From, in lower case."""
+        found = (
+            each for name, value in self._fields if name == "from" for each in _addresses(value)
+        )
+        return next((address.lower() for address in found if "@" in address), "")
 
     @cached_property
     def recipients(self) -> frozenset[str]:
@@ -48,7 +56,7 @@ class Mail:
     @cached_property
     def headers(self) -> list[tuple[str, str]]:
         """Names in lower case; values unfolded and decoded."""
-        return [(name, _decode(value)) for name, value in self._fields]
+        return [(name, mime.decode_words(value)) for name, value in self._fields]
 
     def header(self, name: str) -> str:
         return next((value for key, value in self.headers if key == name.lower()), "")
@@ -57,43 +65,27 @@ class Mail:
     def message(self) -> EmailMessage:
         return message_from_bytes(self.raw, policy=policy.default)
 
-    @property
+    @cached_property
     def text(self) -> str:
-        return self._body("plain")
+        return self._body("text/plain")
 
-    @property
+    @cached_property
     def html(self) -> str:
-        return self._body("html")
+        return self._body("text/html")
 
-    def _body(self, subtype: str) -> str:
-        try:
-            part = self.message.get_body((subtype,))
-        except Exception:  # `email` raises many kinds of error on a malformed MIME header
-            return ""
-        content = part.get_payload(decode=True) if part is not None else None
-        if part is None or not isinstance(content, bytes):
-            return ""
-        try:
-            return content.decode(part.get_content_charset("utf-8"), "replace")
-        except (LookupError, ValueError):
-            return content.decode("utf-8", "replace")
+    @cached_property
+    def transcript(self) -> str:
+        """Every header and every text, also of enclosed messages."""
+        return mime.transcript(mime.parse(self.raw))
+
+    def _body(self, kind: str) -> str:
+        parts = (part for part in mime.parse(self.raw).walk() if part.get_content_type() == kind)
+        inline = (part for part in parts if part.get_content_disposition() != "attachment")
+        return next(map(mime.text_of, inline), "")
 
     @cached_property
     def _fields(self) -> list[tuple[str, str]]:
-        head = re.split(rb"\n\r?\n", self.raw, maxsplit=1)[0].decode("utf-8-sig", "replace")
-        return [
-            (name.lower(), re.sub(r"[\r\n]", "", value[:_LONGEST_HEADER]).strip())
-            for name, value in HeaderParser().parsestr(head).raw_items()
-        ]
-
-
-def _decode(value: str) -> str:
-    if "=?" not in value:
-        return value
-    try:
-        return str(policy.default.header_factory("subject", value))
-    except Exception:  # as above; the text is still there to be matched
-        return value
+        return [(name.lower(), value) for name, value in mime.parse_head(self.raw).items()]
 
 
 def _addresses(value: str) -> list[str]:

@@ -1,8 +1,8 @@
 """Lease one inbox of a fixed pool, where aliases are not to be had."""
 
-import time
 from collections.abc import Mapping
 
+from pytest_publishrace import clock
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail import credentials
 from pytest_publishrace.mail.claims import Claim, Claims
@@ -32,9 +32,9 @@ class Pool:
     def lease(self, window: Duration = WINDOW, wait: Duration = 0) -> Lease:
         """Claim a free inbox, waiting that long for one. The mail must carry the lease's label."""
         length, patience = window_length(window), duration("wait", wait).total_seconds()
-        deadline = time.monotonic() + patience
+        deadline = clock.monotonic() + patience
         while True:
-            left = deadline - time.monotonic()
+            left = deadline - clock.monotonic()
             claim = self._claims.claim(length, min(left, _EXPIRY_POLL))
             if claim and (lease := self._open(claim, window)):
                 return lease

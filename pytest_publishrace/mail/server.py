@@ -4,13 +4,13 @@ import itertools
 import math
 import ssl
 import threading
-import time
 from bisect import bisect_left, bisect_right, insort
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from operator import attrgetter
 from typing import Any
 
+from pytest_publishrace import clock
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail import smtp
 from pytest_publishrace.mail.lease import Lease, checked_address, lease_alias
@@ -44,7 +44,7 @@ class MailServer(Source):
 
     def __init__(self, outside: Outside | None = None, tls: ssl.SSLContext | None = None) -> None:
         self._state = _State()
-        self._epoch = datetime.now(UTC) - timedelta(seconds=time.monotonic())
+        self._epoch = clock.now() - timedelta(seconds=clock.monotonic())
         self._changed = threading.Condition()
         self._ids = itertools.count()
         self._outside = outside or Outside()
@@ -87,7 +87,7 @@ class MailServer(Source):
             self._changed.notify_all()
 
     def now(self) -> datetime:
-        return self._epoch + timedelta(seconds=time.monotonic()) + self._state.ahead
+        return self._epoch + timedelta(seconds=clock.monotonic()) + self._state.ahead
 
     def watch(self, deadline: float) -> Watch:
         return _Watch(self)

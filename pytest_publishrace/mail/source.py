@@ -4,9 +4,10 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Self, TypeVar
 
+from pytest_publishrace import clock
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail.message import Mail
 
@@ -22,7 +23,7 @@ SHORTEST_TRY, _LONGEST_TRY = 3.0, 15.0
 
 
 class Watch(ABC):
-    """The mail that reaches a source after one moment. Deadlines are by `time.monotonic`."""
+    """The mail that reaches a source after one moment. Deadlines are by `clock.monotonic`."""
 
     @abstractmethod
     def arrived(self, deadline: float) -> list[Mail]:
@@ -36,18 +37,16 @@ class Watch(ABC):
         """What has arrived and what is on its way, if the source can know that."""
         return None
 
-    def complete(self, mail: Mail, deadline: float) -> Mail:
-        """The mail with its body."""
-        return mail
-
 
 class Source(ABC):
     name: str
     clock_skew = timedelta()
+    resolution = timedelta()
+    """Times of receipt are cut down to a multiple of this."""
     default_timeout = math.inf
 
     def now(self) -> datetime:
-        return datetime.now(UTC)
+        return clock.now()
 
     @abstractmethod
     def watch(self, deadline: float) -> Watch: ...
@@ -55,6 +54,10 @@ class Source(ABC):
     @abstractmethod
     def nearby(self, deadline: float) -> list[Mail]:
         """The latest mail here, and where else mail ends up. Only ever used to explain a miss."""
+
+    def complete(self, mail: Mail, deadline: float) -> Mail:
+        """The mail with its body."""
+        return mail
 
     @abstractmethod
     def close(self) -> None: ...
@@ -75,9 +78,9 @@ def retry(attempt: Callable[[float], T], deadline: float) -> T:
     pause = 0.0
     while True:
         try:
-            return attempt(min(max(deadline - time.monotonic(), SHORTEST_TRY), _LONGEST_TRY))
+            return attempt(min(max(deadline - clock.monotonic(), SHORTEST_TRY), _LONGEST_TRY))
         except Unreachable:
-            left = deadline - time.monotonic()
+            left = deadline - clock.monotonic()
             # The first failure is often just a connection that the server has since closed.
             if left <= 0 and pause:
                 raise

@@ -2,12 +2,14 @@
 
 import smtplib
 import sys
+from datetime import UTC, datetime
 from email import policy
 from email.message import EmailMessage
 
 import pytest
 
 from pytest_publishrace import MailNotFound
+from pytest_publishrace.mail import Mail
 from tests.mail import sender
 
 
@@ -21,6 +23,11 @@ def letter(to, subject="Report", body="All is well.", **headers):
         message[name.replace("_", "-")] = value
     message.set_content(body)
     return message.as_bytes()
+
+
+def parsed(raw):
+    now = datetime.now(UTC)
+    return Mail(raw if isinstance(raw, bytes) else raw.encode(), now, now, "box", "1")
 
 
 def post(server, raw, *recipients):

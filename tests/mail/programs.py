@@ -21,6 +21,7 @@ from pytest_publishrace.mail import Imap
 HOST = "127.0.0.1"
 PASSWORD = "correct-hörse battery"
 TOKEN = "token-of-the-tests"
+JUNK = "Posta indesiderata"
 
 DOVECOT_CONF = """
 base_dir = {home}/run
@@ -52,6 +53,12 @@ passdb {{
 userdb {{
   driver = static
   args = uid={user} gid={group} home={home}/mail/%u allow_all_users=yes
+}}
+namespace inbox {{
+  inbox = yes
+  mailbox "{junk}" {{
+    special_use = \\Junk
+  }}
 }}
 service anvil {{
   chroot =
@@ -168,6 +175,7 @@ def dovecot(storage="mdbox", settings=""):
             user=owner.pw_name,
             group=grp.getgrgid(owner.pw_gid).gr_name,
             token=TOKEN,
+            junk=JUNK,
             port=port,
             plain_port=plain_port,
         )

@@ -6,7 +6,7 @@ from pytest_publishrace.demo import mail as demo
 @pytest.mark.parametrize(
     ("scenario", "took", "cause"),
     [
-        (demo.leftover, None, "before_window"),
+        (demo.leftover, None, "nothing_arrived"),
         (demo.retries, None, "other_label"),
         (demo.late, None, "after_window"),
         (demo.overlap, demo.THIS_RUN, ""),

@@ -19,7 +19,7 @@ quick = settings(derandomize=True, deadline=None, max_examples=100, database=Non
 def mail(head, received=1, seen=1):
     raw = head if isinstance(head, bytes) else head.encode()
     times = (START + timedelta(seconds=seconds) for seconds in (received, seen))
-    return Mail(raw, *times, "box", "1")
+    return Mail(raw, *times, "box", str(received))
 
 
 @pytest.mark.parametrize(

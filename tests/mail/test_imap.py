@@ -8,7 +8,7 @@ import pytest
 from imapclient import IMAPClient
 
 from pytest_publishrace import PublishraceError
-from pytest_publishrace.mail import Imap, credentials, lease_alias, lease_shared
+from pytest_publishrace.mail import Imap, credentials, lease_alias
 from tests.mail import programs
 from tests.mail.letters import letter, miss
 from tests.mail.programs import PASSWORD, TOKEN
@@ -57,13 +57,19 @@ def test_a_server_clock_a_little_slow_is_forgiven(dovecot, inbox, lease):
     assert lease.wait_for("Report", 20).received_at < lease.start
 
 
-def test_leftovers_are_named_and_private_mail_is_not(dovecot, inbox):
-    with dovecot.source(inbox) as source:
-        earlier = source.now() - timedelta(hours=4)
-        dovecot.put(inbox, letter(inbox), letter(inbox, "Your code is 1234"), at=earlier)
-        error = miss(lease_shared(source, inbox))
-    assert error.cause == "before_window"
-    assert "1234" not in str(error)
+def test_whole_seconds_need_no_clock_skew(dovecot, inbox):
+    with dovecot.source(inbox, clock_skew=0) as source, lease_alias(source, inbox) as lease:
+        dovecot.put(inbox, letter(lease.address, "Older"), at=lease.start - timedelta(seconds=1))
+        dovecot.put(inbox, letter(lease.address), at=lease.start)
+        assert lease.wait_for(timeout=20).subject == "Report"
+
+
+def test_junk_is_known_by_its_flag(dovecot, inbox, lease):
+    with dovecot.client(inbox) as client:
+        for name in "ABCDEFGHI":
+            client.create_folder(f"{name} spam reports")
+    dovecot.put(inbox, letter(lease.address), folder=programs.JUNK)
+    assert miss(lease).cause == "other_inbox"
 
 
 def test_mail_in_the_junk_folder_is_named(dovecot, inbox, lease):

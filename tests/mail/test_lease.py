@@ -68,3 +68,26 @@ def test_bad_input_is_refused(mail_server, take, reason):
 def test_the_library_needs_no_pytest():
     code = "from pytest_publishrace.mail import *; import sys; sys.exit('pytest' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("subject", "shown"),
+    [
+        ("482913 is your code", "*** is your code"),
+        ("Code: 482 913", "Code: ***"),
+        ("Slack confirmation code: QXT-PLM", "Slack confirmation code: ***"),
+        ("Tunnuksesi on x7Kp2q", "Tunnuksesi on ***"),
+        ("验证码482913。", "验证码***。"),
+        ("Open https://app.test/r/abc?t=d now", "Open https://app.test/*** now"),
+        ("Report #12 of 2030-01-31", "Report #12 of 2030-01-31"),
+    ],
+)
+def test_a_code_in_a_subject_stays_out_of_logs(mail_server, inbox_lease, caplog, subject, shown):
+    caplog.set_level(logging.INFO, "publishrace.mail")
+    send(mail_server, inbox_lease.address, subject)
+    mail = inbox_lease.wait_for()
+    assert (mail.subject, caplog.records[-1].subject) == (subject, shown)
+    with pytest.raises(AssertionError) as caught:
+        inbox_lease.assert_no_mail()
+    for text in repr(mail), str(miss(inbox_lease, "Invoice")), str(caught.value):
+        assert repr(shown) in text

@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import psycopg
 import pytest
+from freezegun import freeze_time
 
 from pytest_publishrace import PublishraceError
 from pytest_publishrace.mail import Pool, claims
@@ -91,3 +92,8 @@ def test_a_bad_dsn_does_not_show_its_password(mail_server, password):
     with pytest.raises(PublishraceError, match="percent-encode") as caught:
         Pool({A: mail_server}, f"postgresql://app:{password}@127.0.0.1/app")
     assert "sesame" not in str(caught.value)
+
+
+def test_a_wait_for_an_inbox_ends_in_frozen_time(pool):
+    with pool.lease(), freeze_time("2020-01-01"), pytest.raises(PublishraceError, match="no lease"):
+        pool.lease(wait=0.1)

@@ -1,10 +1,14 @@
 """Every source gives the same answers."""
 
+import logging
+import re
 import smtplib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import pytest
+from freezegun import freeze_time
 
 from pytest_publishrace.mail import lease_alias, lease_shared
 from tests.mail.letters import letter, miss
@@ -96,3 +100,42 @@ def test_duplicates_are_counted(place, inbox):
         place.deliver(letter(lease.address, Message_ID="<same@example.test>"), lease.address)
     with pytest.raises(AssertionError, match="got 2"):
         lease.assert_exactly_one(within=20)
+
+
+@pytest.mark.parametrize("take", [lease_alias, lease_shared])
+def test_the_last_runs_mail_does_not_explain_an_outage(place, inbox, take):
+    with take(place.source, inbox) as last:
+        place.deliver(letter(last.address, f"Report {last.label}"), last.address)
+        place.deliver(letter(inbox), inbox)
+        last.wait_for("Report", 20)
+    lease = take(place.source, inbox)
+    for subject in "Report", None:
+        error = miss(lease, subject)
+        assert (error.cause, error.near_misses) == ("nothing_arrived", [])
+
+
+@pytest.mark.parametrize(("subject", "cause"), [(None, "nothing_arrived"), ("review", "no_label")])
+def test_other_peoples_mail_is_not_quoted(place, inbox, caplog, subject, cause):
+    caplog.set_level(logging.INFO, "publishrace.mail")
+    place.deliver(letter(inbox, "Salary review, old"), inbox)
+    lease = lease_shared(place.source, inbox)
+    for to in inbox, "payroll@example.test":
+        place.deliver(letter(to, "Salary review"), to)
+    error = miss(lease, subject)
+    assert error.cause == cause
+    assert caplog.records[-1].unrelated == (0 if subject else 2)
+    assert not re.search("Salary|payroll", str(error) + caplog.text)
+
+
+def test_frozen_time_neither_moves_mail_nor_stops_a_wait(place, inbox):
+    before = lease_alias(place.source, inbox)
+    with freeze_time("2020-01-01", tz_offset=3):
+        during = lease_alias(place.source, inbox)
+        for lease in before, during:
+            assert miss(lease, timeout=0.05).cause != "expired"
+            place.deliver(letter(lease.address), lease.address)
+            assert lease.wait_for("Report", 20)
+    for lease in before, during:
+        assert (
+            abs(lease.wait_for("Report", 0).received_at - datetime.now(UTC)).total_seconds() < 170
+        )
