@@ -15,9 +15,10 @@ from tests.servers.helpers import short_folder, wait_until
 
 
 @contextmanager
-def pgbouncer(dsn, mode, *, every_database=True, **settings):
+def pgbouncer(dsn, mode, *, databases=None, **settings):
     """Yield a URL that leads to `dsn` through a pool in "session", "transaction" or "statement"
-    mode. `settings` go to the [pgbouncer] section."""
+    mode. `databases` gives the names that it knows, each with further keywords (default: any
+    name). `settings` go to the [pgbouncer] section."""
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     if not program:
         pytest.skip("needs pgbouncer")
@@ -35,8 +36,9 @@ def pgbouncer(dsn, mode, *, every_database=True, **settings):
             "auth_file": folder / "users",
             **settings,
         }
-        name = "*" if every_database else server["dbname"]
-        lines = ["[databases]", f"{name} = host={server['host']} port={server['port']}"]
+        place = f"host={server['host']} port={server['port']}"
+        lines = ["[databases]"]
+        lines += [f"{name} = {place} {more}" for name, more in (databases or {"*": ""}).items()]
         lines += ["[pgbouncer]", *(f"{key} = {value}" for key, value in settings.items())]
         (folder / "ini").write_text("\n".join(lines) + "\n")
         login = [server["user"], server["password"]]

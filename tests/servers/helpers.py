@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -22,6 +24,11 @@ def query(address, statement):
 def value(address, statement):
     [[only]] = query(address, statement)
     return only
+
+
+def doctor(*arguments):
+    command = [Path(sys.executable).with_name("publishrace"), "doctor", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
 def wait_until(condition, seconds=30):

@@ -33,15 +33,14 @@ def test_roles_on_a_given_server_are_left_alone(given):
 
 def test_missing_privilege_is_named(given):
     query(given.address, "ALTER ROLE tester NOCREATEDB")
-    with (
-        open_server(given.settings) as server,
-        pytest.raises(PublishraceError, match='ALTER ROLE "tester" CREATEDB'),
-        server.database(),
-    ):
+    advice = 'ALTER ROLE "tester" CREATEDB'
+    with pytest.raises(PublishraceError, match=advice), open_server(given.settings):
         pass
 
 
-@pytest.mark.parametrize("form", ["quoted", "sqlalchemy", "keywords", "passfile", "template1"])
+@pytest.mark.parametrize(
+    "form", ["quoted", "sqlalchemy", "prisma", "keywords", "passfile", "template1"]
+)
 def test_dsn_as_people_write_it(form, given, monkeypatch, tmp_path):
     keywords = f"host={given.address.host} port={given.address.port} user=tester dbname=postgres"
     passfile = tmp_path / "pgpass"
@@ -50,6 +49,7 @@ def test_dsn_as_people_write_it(form, given, monkeypatch, tmp_path):
     dsn = {
         "quoted": f' "{given.dsn}"\r\n',
         "sqlalchemy": given.dsn.replace("postgresql:", "postgresql+asyncpg:"),
+        "prisma": given.dsn.replace("?", "?schema=public&pgbouncer=true&") + "&connection_limit=5",
         "keywords": f"{keywords} password='{PASSWORD}'",
         "passfile": f"{keywords} passfile={passfile}",
         "template1": given.dsn.replace(given.address.dbname, "template1"),
@@ -67,6 +67,18 @@ def test_unescaped_password_is_refused_and_not_shown(password, tmp_path):
         pass
     del caught.traceback[0]  # this test's own frame
     assert "ter2" not in str(caught.getrepr(funcargs=True, showlocals=True))
+
+
+def test_prismas_schema_alone_is_passed_over(given, monkeypatch):
+    monkeypatch.setenv("PGHOST", given.address.host)
+    with open_server(Settings(dsn=given.dsn.partition("?")[0] + "?schema=public")) as server:
+        assert "your server" in server.description
+
+
+def test_unknown_parameter_is_named(given):
+    settings = Settings(dsn=f"{given.dsn}&sslaccept=strict")
+    with pytest.raises(PublishraceError, match="parameter 'sslaccept'"), open_server(settings):
+        pass
 
 
 def test_unreachable_dsn_is_an_error_not_a_reason_to_start_our_own(tmp_path):

@@ -57,8 +57,8 @@ def test_next_run_drops_only_the_databases_of_the_dead(tmp_path, given):
         runs += " WHERE usename = 'tester' AND application_name <> ''"
         wait_until(lambda: value(given.address, runs) == 1)
         assert len(given.databases()) == 3
-        with open_server(given.settings):
-            assert given.databases() == {"publishrace_app_1", address.dbname}
+        with open_server(given.settings) as third, third.database() as own:
+            assert given.databases() == {"publishrace_app_1", address.dbname, own.dbname}
     query(given.address, "DROP DATABASE publishrace_app_1")
 
 

@@ -1,10 +1,6 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
-from tests.servers.helpers import PASSWORD, query
+from tests.servers.helpers import PASSWORD, doctor, query
 
 WRITES = """
     import psycopg, pytest
@@ -25,11 +21,6 @@ MIGRATES = """
                 connection.execute("CREATE TABLE t (id serial)")
         return migrate
 """
-
-
-def doctor(*arguments):
-    command = [Path(sys.executable).with_name("publishrace"), "doctor", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
 @pytest.mark.parametrize("source", ["local binaries", "your server"])

@@ -49,9 +49,10 @@ def connect(keywords: Callable[[], dict[str, str]], name: str) -> psycopg.Connec
 class Admin:
     """Connects on demand. A statement can be sent now and its answer collected later."""
 
-    def __init__(self, address: Address, name: str = "publishrace"):
+    def __init__(self, address: Address, name: str = "publishrace", setup: str = _SESSION):
         self._address = address
         self._name = name
+        self._setup = setup
         self._connection: psycopg.Connection | None = None
         self._unanswered = False
 
@@ -77,8 +78,9 @@ class Admin:
                 raise PublishraceError(
                     f"The server is Postgres {major}; {OLDEST} is the oldest usable."
                 )
-            self.send(_SESSION)
-            self.collect()
+            if self._setup:
+                self.send(self._setup)
+                self.collect()
         query = sql.SQL(statement).format(*values) if values else sql.SQL(statement)
         try:
             self._unanswered = True

@@ -33,7 +33,7 @@ class Copies:
         self._used: list[str] = []
 
     def take(self, template: str) -> str:
-        """A copy of `template` that nobody has connected to."""
+        """A copy of `template` that nobody has changed."""
         self.settle()
         if name := self._ready.pop(template, None):
             return name
@@ -49,6 +49,10 @@ class Copies:
                 f"privilege: ALTER ROLE {role} CREATEDB"
             ) from None
         return name
+
+    def put_back(self, name: str, template: str) -> None:
+        """The copy is unchanged, and can be taken again."""
+        self._ready[template] = name
 
     def give_back(self, name: str) -> None:
         self.end_sessions(name)

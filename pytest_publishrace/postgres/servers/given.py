@@ -14,11 +14,14 @@ from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.passwords import conceal
 from pytest_publishrace.postgres.servers.admin import Admin, Refused, connect
 from pytest_publishrace.postgres.servers.copies import RUN_NAME, Copies, drop
+from pytest_publishrace.postgres.servers.fitness import require_sessions
 from pytest_publishrace.postgres.servers.janitor import if_killed
 from pytest_publishrace.postgres.servers.running import Running
 from pytest_publishrace.postgres.servers.settings import Settings
 
 _NOT_OPTIONS = {"host", "port", "user", "dbname", "application_name", "client_encoding"}
+# Prisma's parameters for its own client. They say nothing about the way to the server.
+_PRISMA = "schema|connection_limit|pool_timeout|socket_timeout|statement_cache_size|pgbouncer"
 _DATABASES = """SELECT datname FROM pg_database
     WHERE datname ~ ('^' || {} || '_[0-9]+$') AND pg_has_role(datdba, 'USAGE')"""
 # A run connects before it creates anything, and any role may see an application_name.
@@ -36,13 +39,15 @@ def given_server(settings: Settings) -> Running:
         options = {k: v for k, v in info.get_parameters().items() if k not in _NOT_OPTIONS}
         options["hostaddr"] = info.hostaddr if "hostaddr" in _parse(settings) else ""
         address = Address(info.host, info.port, info.user, info.password, info.dbname, options)
+    require_sessions(address)
     return Running(address, f"your server at {address.host}:{address.port}", private=False)
 
 
 def _parse(settings: Settings) -> dict[str, str]:
-    # As people copy it from an .env file or from SQLAlchemy's settings.
+    # As people copy it from an .env file or from SQLAlchemy's or Prisma's settings.
     dsn = re.sub(r"""^(["'])(.*)\1$""", r"\2", settings.dsn)
     dsn = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", dsn)
+    dsn = re.sub(rf"(?<=[?&])(?:{_PRISMA})=[^&@\s]*(?:&(?=[^@]*$)|$)", "", dsn)
     # libpq would take a part of such a password for the host, and then print it.
     if not re.match(r"\w+://[^/@]*:(?:(?!\?\w+=).)*[/@](?:(?!\?\w+=).)*@", dsn):
         with suppress(psycopg.Error, UnicodeError):
@@ -50,12 +55,26 @@ def _parse(settings: Settings) -> dict[str, str]:
             conceal(keywords.get("password", ""))
             conceal(keywords.get("sslpassword", ""))
             return keywords
+    unknown = _unknown_parameter(dsn)
     del dsn  # pytest can print locals
+    if unknown:
+        raise PublishraceError(
+            f"The DSN has the parameter {unknown!r}, which libpq does not know. Leave it out, or "
+            "use libpq's name for it, such as sslmode."
+        )
     raise PublishraceError(
         "The DSN cannot be read. It is not shown, since it may hold a password. Write it as "
         "postgresql://USER:PASSWORD@HOST:PORT/DATABASE or as libpq's key=value pairs. In a URL's "
         "password, write @ as %40, / as %2F, % as %25 and a space as %20."
     )
+
+
+def _unknown_parameter(dsn: str) -> str | None:
+    query = dsn.partition("?")[2]
+    if "://" not in dsn or "@" in query or "password=" in query:
+        return None  # the name could be a part of the password
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    return next((name for name in re.findall(r"(?:^|&)(\w+)=", query) if name not in known), None)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.servers.admin import Refused, Unreachable
 from pytest_publishrace.postgres.servers.copies import Copies
+from pytest_publishrace.postgres.servers.fitness import require_own_database
 from pytest_publishrace.postgres.servers.given import leaving_no_databases
 from pytest_publishrace.postgres.servers.roles import Roles
 from pytest_publishrace.postgres.servers.running import Running
@@ -33,6 +34,9 @@ class Server:
         self._roles = Roles(self._copies) if running.private else None
         if not running.private:
             stack.enter_context(leaving_no_databases(running.address, self._copies))
+            first = self._copies.take(self._empty)
+            require_own_database(self._address(first))
+            self._copies.put_back(first, self._empty)
 
     @contextmanager
     def database(self, migrate: Migrate | None = None) -> Iterator[Address]:
