@@ -9,9 +9,10 @@ import sys
 import pytest
 
 RUNNER = """
-import os, pathlib, sys
+import os, pathlib, signal, sys
 from pytest_publishrace.contract.http import process
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 process.GRACE = 0.2
 with process.new_output() as out:
     with process.running(["/bin/sh", "-c", sys.argv[1]], pathlib.Path(), os.environ, out, out):
