@@ -8,6 +8,7 @@ import psycopg
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres import quiet
 from pytest_publishrace.postgres.clock_types import Ageing
+from pytest_publishrace.postgres.publications import unpublishing
 from pytest_publishrace.postgres.quiet import Connection, oid_array, run
 
 _LOCKED_TABLES = f"""
@@ -98,7 +99,8 @@ def advance(conn: Connection, delta: timedelta) -> None:
 def _write(
     conn: Connection, tables: list[_Table], unconstrained: list[_Table], statements: list[str]
 ) -> None:
-    unmute: list[str] = []
+    before, unmute = unpublishing(conn, [oid for table in tables for oid in table.members])
+    run(conn, *before)
     for group, constraints in (unconstrained, True), (tables, False):
         if members := [oid for table in group for oid in table.members]:
             before, after = quiet.muting(conn, members, constraints=constraints)

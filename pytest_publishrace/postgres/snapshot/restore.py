@@ -14,6 +14,7 @@ import psycopg
 
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres import quiet
+from pytest_publishrace.postgres.publications import unpublishing
 from pytest_publishrace.postgres.quiet import Connection, Rows, run, run_all
 from pytest_publishrace.postgres.snapshot.capture import capture
 from pytest_publishrace.postgres.snapshot.catalog import CATALOGS, FINGERPRINT, Catalog
@@ -166,9 +167,13 @@ class Snapshot:
                     f"Could not restore the database: the materialized view {part.relation.name} "
                     "was refreshed, and only a superuser can put its old rows back."
                 )
-        if any(part.relation and part.relation.reactive for part in parts):
-            oids = [part.relation.oid for part in (*self._hot, *parts) if part.relation]
-            self._muting = quiet.muting(self._conn, oids, constraints=True)
+        if any(part.relation for part in parts):
+            relations = [part.relation for part in (*self._hot, *parts) if part.relation]
+            oids = [relation.oid for relation in relations]
+            self._muting = unpublishing(self._conn, oids)
+            if any(relation.reactive for relation in relations):
+                before, after = quiet.muting(self._conn, oids, constraints=True)
+                self._muting = self._muting[0] + before, self._muting[1] + after
         self._hot |= {part: part.statements() for part in parts}
         self._cold = [part for part in self._cold if part not in self._hot]
         self._writes = [statement for statements in self._hot.values() for statement in statements]
