@@ -1,19 +1,26 @@
 """One received message, decoded. No input makes reading it raise."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from email import message_from_bytes, policy
-from email.message import EmailMessage
+from email.message import EmailMessage, Message
 from email.utils import getaddresses
 from functools import cached_property
 
-from pytest_publishrace.mail import mime
+from pytest_publishrace.mail import codes, links, mime, page
 from pytest_publishrace.mail.masking import masked
 
 _DELIVERY = {"delivered-to", "x-original-to", "envelope-to", "x-envelope-to", "x-delivered-to"}
 _ADDRESSED = {"to", "cc", "bcc", "resent-to", "resent-cc", "resent-bcc"}
 _RECEIVED_FOR = re.compile(r"\bfor\s+<?([^\s<>;@]+@[^\s<>;]+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Attachment:
+    filename: str
+    content_type: str
+    content: bytes = field(repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,6 +74,11 @@ class Mail:
 
     @cached_property
     def text(self) -> str:
+        """The plain text, or what a reader sees of the HTML if there is none."""
+        return self.plain if self.plain.strip() else self._page.text or self.plain
+
+    @cached_property
+    def plain(self) -> str:
         return self._body("text/plain")
 
     @cached_property
@@ -74,14 +86,41 @@ class Mail:
         return self._body("text/html")
 
     @cached_property
+    def links(self) -> list[str]:
+        return links.find(self.plain, self._page)
+
+    @cached_property
+    def codes(self) -> list[str]:
+        return codes.find(self.subject, self.plain, self._page.text)
+
+    @cached_property
+    def attachments(self) -> list[Attachment]:
+        return [
+            Attachment(mime.filename(part), part.get_content_type(), mime.content(part))
+            for part in mime.sort_parts(self._tree)[1]
+        ]
+
+    @cached_property
+    def wording(self) -> str:
+        """All that a reader can find in the body: both versions, and where the links lead."""
+        return "\n".join([self.plain, self._page.text, *self.links])
+
+    @cached_property
     def transcript(self) -> str:
         """Every header and every text, also of enclosed messages."""
-        return mime.transcript(mime.parse(self.raw))
+        return mime.transcript(self._tree)
 
     def _body(self, kind: str) -> str:
-        parts = (part for part in mime.parse(self.raw).walk() if part.get_content_type() == kind)
-        inline = (part for part in parts if part.get_content_disposition() != "attachment")
-        return next(map(mime.text_of, inline), "")
+        bodies = mime.sort_parts(self._tree)[0]
+        return "\n".join(mime.text_of(part) for part in bodies if part.get_content_type() == kind)
+
+    @cached_property
+    def _tree(self) -> Message:
+        return mime.parse(self.raw)
+
+    @cached_property
+    def _page(self) -> page.Page:
+        return page.render(self.html)
 
     @cached_property
     def _fields(self) -> list[tuple[str, str]]:

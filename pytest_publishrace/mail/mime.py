@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from email import message_from_bytes
-from email.errors import HeaderParseError
+from email.errors import HeaderParseError, MessageError
 from email.header import decode_header
 from email.message import Message
 from email.parser import BytesHeaderParser
@@ -16,6 +16,7 @@ _LONGEST_HEADER = 16_000
 _WORD = r"=\?[^?\s]{1,60}\?[bBqQ]\?[ ->@-~]{0,2000}\?="
 # Neighbours are decoded together, since senders split a character between two words.
 _WORDS = re.compile(rf"{_WORD}(?:\s*{_WORD}){{0,200}}")
+_AS_IT_CAME = Compat32(linesep="\r\n", max_line_length=None, mangle_from_=False)
 
 
 class _Lenient(Compat32):
@@ -68,6 +69,9 @@ def parameter(part: Message, name: str, header: str = "content-type") -> str:
 
 
 def content(part: Message) -> bytes:
+    if part.is_multipart():  # an enclosed message
+        with suppress(MessageError, RecursionError, ValueError):
+            return b"".join(each.as_bytes(policy=_AS_IT_CAME) for each in children(part))
     payload = part.get_payload(decode=True)
     return payload if isinstance(payload, bytes) else b""
 
@@ -88,3 +92,31 @@ def transcript(message: Message) -> str:
         if part.get_content_maintype() == "text":
             lines.append(text_of(part))
     return decode_words("\n".join(lines))
+
+
+def sort_parts(message: Message) -> tuple[list[Message], list[Message]]:
+    """The parts that make up the body, and the attachments. A page's own images are neither."""
+    bodies: list[Message] = []
+    attachments = []
+    todo = [(message, "")]
+    while todo:
+        part, within = todo.pop()
+        kind = part.get_content_type()
+        if part.get_content_maintype() == "multipart" and part.is_multipart():
+            todo += [(each, kind) for each in reversed(children(part))]
+        elif part.get_content_disposition() == "attachment":
+            attachments.append(part)
+        elif kind in ("text/plain", "text/html") and not (bodies and filename(part)):
+            bodies.append(part)
+        elif within != "multipart/related" and (filename(part) or within == "multipart/mixed"):
+            attachments.append(part)
+    return bodies, attachments
+
+
+def children(part: Message) -> list[Message]:
+    payload = part.get_payload() if part.is_multipart() else []
+    return [each for each in payload if isinstance(each, Message)]
+
+
+def filename(part: Message) -> str:
+    return parameter(part, "filename", "content-disposition") or parameter(part, "name")
