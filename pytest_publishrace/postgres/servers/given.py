@@ -19,7 +19,7 @@ from pytest_publishrace.postgres.servers.janitor import if_killed
 from pytest_publishrace.postgres.servers.running import Running
 from pytest_publishrace.postgres.servers.settings import Settings
 
-_NOT_OPTIONS = {"host", "port", "user", "dbname", "application_name", "client_encoding"}
+_NOT_OPTIONS = {"host", "port", "user", "password", "dbname", "application_name", "client_encoding"}
 # Prisma's parameters for its own client. They say nothing about the way to the server.
 _PRISMA = "schema|connection_limit|pool_timeout|socket_timeout|statement_cache_size|pgbouncer"
 _DATABASES = """SELECT datname FROM pg_database
@@ -36,7 +36,12 @@ def given_server(settings: Settings) -> Running:
     with closing(connect(lambda: _parse(settings), "publishrace")) as connection:
         info = connection.info
         conceal(info.password)
-        options = {k: v for k, v in info.get_parameters().items() if k not in _NOT_OPTIONS}
+        # get_parameters leaves out a default, with which the DSN may be overruling a variable.
+        options = {
+            name: text
+            for name, text in (_parse(settings) | info.get_parameters()).items()
+            if name not in _NOT_OPTIONS
+        }
         options["hostaddr"] = info.hostaddr if "hostaddr" in _parse(settings) else ""
         address = Address(info.host, info.port, info.user, info.password, info.dbname, options)
     require_sessions(address)

@@ -26,15 +26,7 @@ THROWAWAY = {
 }
 """Server parameters. None changes what a transaction sees or waits for."""
 
-OWN_OPTIONS = {
-    "hostaddr": "",
-    "options": "",
-    "sslmode": "disable",
-    "gssencmode": "disable",
-    "channel_binding": "disable",
-    "target_session_attrs": "any",
-}
-"""Outrank the PG* variables that a user has set for some other server."""
+OWN_OPTIONS = {"options": "", "sslmode": "disable", "gssencmode": "disable"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +61,8 @@ def log_in(
             except Unreachable as error:
                 if not alive():
                     raise PublishraceError(f"Postgres did not start.{log()}") from None
+                if "definition of service" in str(error) or "service file" in str(error):
+                    raise PublishraceError(f"{error}\nCorrect PGSERVICE, or unset it.") from None
                 if time.monotonic() > deadline:
                     late = f"Postgres was not ready in {programs.PATIENCE:g} s."
                     raise PublishraceError(f"{late} {error}{log()}") from None
