@@ -2,7 +2,9 @@
 
 import pytest
 
-_PARTS = ("postgres", "race", "summary", "mail", "contract")
+from pytest_publishrace.plugin import fixtures
+
+_PARTS = ("postgres", "race", "summary", "mail", "contract", "green_threads")
 DJANGO_SWITCH = "pytest_publishrace.hooks.django"
 """The name that users give to `-p no:` in order to connect Django themselves."""
 
@@ -11,3 +13,4 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     # Not pytest_plugins: for each name there, pytest 9 reads every installed package's metadata.
     for part in _PARTS + ("django",) * (not pluginmanager.is_blocked(DJANGO_SWITCH)):
         pluginmanager.import_plugin(f"{__name__}.{part}")
+    fixtures.give_way(pluginmanager)

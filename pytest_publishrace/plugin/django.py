@@ -14,6 +14,7 @@ from weakref import WeakSet
 import pytest
 
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.plugin import fixtures
 
 _LOGIN = {"HOST": "host", "PORT": "port", "NAME": "dbname", "USER": "user", "PASSWORD": "password"}
 # Options that describe the project's own server, and would not let Django into ours.
@@ -35,14 +36,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Django:
     def pytest_runtest_setup(self, item: Any) -> None:
-        if "race_db" not in getattr(item, "fixturenames", ()) or not _on_postgres():
+        if not fixtures.uses(item, "race_db") or not _on_postgres():
             return
         if cause := _transaction_around(item):
             pytest.fail(_WRAPPED.format(cause), pytrace=False)
         # pytest-django would build a database on the project's server, and flush the seed rows.
-        # pytest has no public way to override a fixture for single tests.
-        ours = item.session._fixturemanager.getfixturedefs("_publishrace_django", item)
-        item._request._arg2fixturedefs.update(_django_db_marker=ours, _django_db_helper=ours)
+        fixtures.stand_in(item, "_publishrace_django", ["_django_db_marker", "_django_db_helper"])
         item.fixturenames = [name for name in item.fixturenames if name != "django_db_setup"]
 
     @pytest.fixture(scope="session")

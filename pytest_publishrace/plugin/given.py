@@ -6,18 +6,23 @@ from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
+import anyio.to_thread
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pytest_publishrace.plugin import fixtures
+from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.snapshot import Snapshot
 from pytest_publishrace.race.api import settle
 
-_RESTORED = {"race", "race_db", "orchestrator", "mail_server", "inbox_lease"}
 _SETTINGS = "_hypothesis_internal_use_settings"
 
 
 @contextmanager
 def fresh_examples(item: pytest.Function) -> Iterator[None]:
+    if not (fixtures.uses(item, "race_db") or "_publishrace_outside" in item.funcargs):
+        yield
+        return
     test = getattr(item.obj, "__func__", item.obj)
     with pytest.MonkeyPatch.context() as patch, ExitStack() as cleanup:
         if hasattr(test, _SETTINGS):
@@ -29,9 +34,8 @@ def fresh_examples(item: pytest.Function) -> Iterator[None]:
 
 def _relaxed(item: pytest.Function, chosen: settings) -> settings:
     changes: dict[str, Any] = {}
-    definitions = item._fixtureinfo.name2fixturedefs
-    others = inspect.signature(item.function).parameters.keys() & definitions.keys() - _RESTORED
-    if all(definitions[name][-1].scope != "function" for name in others):
+    others = [n for n in inspect.signature(item.function).parameters if not fixtures.uses(item, n)]
+    if not any(fixtures.is_made_for_each_test(item, name) for name in others):
         checks = {*chosen.suppress_health_check, HealthCheck.function_scoped_fixture}
         changes["suppress_health_check"] = checks
     if chosen.deadline == settings.get_profile("default").deadline:
@@ -39,8 +43,9 @@ def _relaxed(item: pytest.Function, chosen: settings) -> settings:
     return settings(chosen, **changes)
 
 
-def _save(fixtures: dict[str, Any], cleanup: ExitStack) -> Callable[[], None]:
-    db, outside = fixtures.get("race_db"), fixtures.get("_publishrace_outside")
+def _save(values: dict[str, Any], cleanup: ExitStack) -> Callable[[], None]:
+    db = next((value for value in values.values() if isinstance(value, RaceDb)), None)
+    outside = values.get("_publishrace_outside")
     services = [(service, service.save()) for service in (outside.services if outside else ())]
     snapshot = Snapshot(db.connect()) if db else None
     if snapshot:
@@ -66,4 +71,13 @@ def _then(example: Callable[..., Any], restore: Callable[[], None]) -> Callable[
         finally:
             restore()
 
-    return run
+    @wraps(example)
+    async def run_async(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return await example(*args, **kwargs)
+        finally:
+            # On a thread, because the application may need the loop to finish its work.
+            await anyio.to_thread.run_sync(restore)
+
+    return run_async if inspect.iscoroutinefunction(example) else run

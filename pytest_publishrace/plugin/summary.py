@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_publishrace import options
+from pytest_publishrace.plugin import fixtures
 from pytest_publishrace.plugin.race import RACES
 
 _HELP = "write the contract's rules, the races' verdicts and each failure to this HTML page"
@@ -32,7 +33,7 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if RACES in item.stash or "race" in getattr(item, "fixturenames", ()):
+    if RACES in item.stash or fixtures.uses(item, "race"):
         from pytest_publishrace.report.records import attach
 
         records = item.stash.get(RACES, [])

@@ -44,7 +44,6 @@ class Address:
     ours: bool = False
     """We started the server on this machine, so its backend pids are ours to signal."""
 
-
     def keywords(self) -> dict[str, str]:
         """Arguments for a direct libpq connection."""
         login = {"user": self.user, "password": self.password, "dbname": self.dbname}
