@@ -36,7 +36,9 @@ def read(name: str, config: pytest.Config | None) -> Option:
     variable = os.environ.get(_key(name).upper(), "").strip()
     if config is None:
         return Option(variable)
-    typed = config.getoption(_key(name))
+    # Until the conftest files are loaded, only this namespace has what was typed.
+    typed = config.getoption(_key(name), None)
+    typed = getattr(config.known_args_namespace, _key(name), None) if typed is None else typed
     if typed is not None or variable:
         return Option(variable if typed is None else typed.strip(), config.invocation_params.dir)
     folder = config.inipath.parent if config.inipath else config.rootpath

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_publishrace.plugin import fixtures
 
-_PARTS = ("postgres", "race", "summary", "mail", "contract", "green_threads")
+_PARTS = ("postgres", "race", "summary", "mail", "contract", "green_threads", "django_driver")
 DJANGO_SWITCH = "pytest_publishrace.hooks.django"
 """The name that users give to `-p no:` in order to connect Django themselves."""
 

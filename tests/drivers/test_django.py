@@ -1,5 +1,7 @@
 """Django projects, each in a pytest of its own, because settings load once in a process."""
 
+import pytest
+
 COUNT_MIGRATIONS = """
 from django.db.models.signals import post_migrate
 
@@ -17,9 +19,10 @@ def add_settings(site, text):
         settings.write(text)
 
 
-def test_races_need_no_set_up(site):
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2"])
+def test_races_need_no_set_up(site, driver):
     site.makeconftest(COUNT_MIGRATIONS)
-    result = site.runpytest_subprocess("race_tests.py")
+    result = site.runpytest_subprocess("race_tests.py", f"--publishrace-django-driver={driver}")
     result.assert_outcomes(passed=11, errors=3)
     for cause in ("@pytest.mark.django_db", "The `db` fixture", "django.test.TestCase"):
         result.stdout.fnmatch_lines(
