@@ -71,12 +71,6 @@ class Monitor:
     def advisory_holders(self) -> frozenset[int]:
         return self._pids(_ADVISORY)
 
-    def cancel(self, pid: int) -> None:
-        self._rows(b"SELECT pg_cancel_backend($1)", pid)
-
-    def terminate(self, pid: int) -> None:
-        self._rows(b"SELECT pg_terminate_backend($1)", pid)
-
     def locks(self, pid: int) -> Locks:
         read = claimed = written = checked = sequences = 0
         advisory, has_xid, waiting, unknown = set(), False, False, self._has_hiding_functions

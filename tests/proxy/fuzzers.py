@@ -93,7 +93,7 @@ def login(rng):
     with suppress(wire.Refusal):
         startup = wire.startup(3 << 16, {b"user": b"u", b"options": b""})
         subject = Login(Address("", 0, "u", "p", "d"), _damaged(rng, startup))
-        subject.begin(rng.randbytes(rng.randrange(4)))
+        subject.begin(rng.randbytes(rng.randrange(4)), b"d")
         first = subject.answer(wire.message(b"R", b"\0\0\0\x0aSCRAM-SHA-256\0\0"))
         challenge = _damaged(rng, b"\0\0\0\x0b" + first[first.index(b"r=") :] + b",s=AAAA,i=1")
         subject.answer(wire.message(b"R", challenge))

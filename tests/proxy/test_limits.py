@@ -123,4 +123,4 @@ def test_reset_before_the_accept_is_no_failure(race_db):
         with open_socket(race_db.dsn) as sock:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
         wait_until(lambda: not race_db.proxy.poll(0))
-        assert (race_db.proxy.failure, race_db.proxy.links) == (None, {})
+        assert (race_db.proxy.failure, race_db.proxy.links) == ("", {})

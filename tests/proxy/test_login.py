@@ -70,7 +70,7 @@ def test_server_that_asks_for_no_password_is_not_opened_to_all(user, server):
 def test_another_role_logs_in_with_its_own_password(server):
     with server.database("trusted") as db:
         assert ask(db.dsn, user="scram", password=PASSWORD) == "scram"
-        with pytest.raises(psycopg.OperationalError, match='"nowhere" does not exist'):
+        with pytest.raises(psycopg.OperationalError, match="asked for the database 'nowhere'"):
             ask(db.dsn, dbname="nowhere")
 
 
@@ -151,6 +151,6 @@ def test_failed_login_inside_a_race(bench):
 )
 def test_server_whose_login_cannot_be_completed(requests, text):
     login = Login(Address("", 0, "app", PASSWORD, "app"), wire.startup(3 << 16, {b"user": b"app"}))
-    login.begin(proxy_password().encode())
+    login.begin(proxy_password().encode(), b"app")
     with pytest.raises(wire.Refusal, match=text):
         [login.answer(wire.message(b"R", code.to_bytes(4) + data)) for code, data in requests]

@@ -12,9 +12,12 @@ _ENDS_A_REPLY = b"123TnCIs"
 class Backend:
     def __init__(self) -> None:
         self.to_server: list[bytes] = []
-        self.pid = 0
+        self.key = b""
+        """What cancels its statement."""
         self.status = b"I"
-        self.flight = deque([Request(simple=True)])  # logging in ends with ReadyForQuery too
+        self.logging_in = Request(simple=True)  # that ends with ReadyForQuery too
+        self.flight = deque([self.logging_in])
+        self._pid: Request | None = None
         self.unsynced = False
         """A statement has run since the last ReadyForQuery."""
         self.listening = False
@@ -26,6 +29,16 @@ class Backend:
     def is_paused_midway(self) -> bool:
         """The server would not take a statement of ours now."""
         return self._skipping or self._copying is not None or self.status == b"E"
+
+    @property
+    def pid(self) -> int:
+        if self._pid:
+            return int(self._pid.first_row[11:] or 0)
+        return int.from_bytes(self.key[:4])
+
+    def ask_for_pid(self) -> None:
+        """A pooler makes up the one in the key."""
+        self._pid = self.inject(b"SELECT pg_catalog.pg_backend_pid()")
 
     def inject(self, sql: bytes) -> Request:
         return self._send(Request(wire.query(sql), simple=True, ours=True))
@@ -80,7 +93,7 @@ class Backend:
         elif kind == b"G":
             self._on_copy(request)
         elif kind == b"K":
-            self.pid = wire.backend_pid(raw)
+            self.key = raw[5:]
 
     def _answered(self) -> None:
         flight = self.flight

@@ -4,6 +4,7 @@ import errno
 import selectors
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 
 from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.login import ASK_FOR_PASSWORD, Login
@@ -13,6 +14,7 @@ from pytest_publishrace.postgres.proxy.upstream import Upstream
 
 BACKLOG = 2**22
 """Bytes in waiting at which we stop reading from the side that makes them."""
+_DATABASE_CREATED = wire.message(b"C", b"CREATE DATABASE\0")
 _NO_MEMORY = wire.Refusal("53200", "publishrace's proxy is out of memory")
 
 
@@ -32,8 +34,10 @@ class Link(Session):
         self.server: End | None = None
         self.closed = False
         """Its backend has gone. In a race the client learns that only when its turn comes."""
-        self.failure: OSError | None = None
-        """This process had no descriptor for it."""
+        self.failure = ""
+        """Why no race can go on: there was no descriptor for it, or it asked for foreign data."""
+        self.other_database = ""
+        """What to tell the user, if it asked for a database other than the test's."""
         self._client_frames = wire.Framer(wire.FROM_CLIENT, startup=True)
         self._server_frames = wire.Framer(wire.FROM_SERVER)
         self._login: Login | None = None
@@ -79,6 +83,10 @@ class Link(Session):
         self.parked, self.uncommitted = None, False
         self._leave()
         self.pump()
+
+    def cancel(self) -> None:
+        with suppress(OSError):  # whoever asks Postgres next reports that it has gone
+            self._upstream.cancel(self.key)
 
     def close(self) -> None:
         self._drop_client()
@@ -144,7 +152,12 @@ class Link(Session):
             if (answer := self._login.answer(raw)) is not None:
                 return self.to_server.append(answer)
             self._login, self._admitted = None, True
+        request = self.flight[0] if self.flight else None
         self.from_server(raw)
+        if raw == _DATABASE_CREATED and request and request.statement:
+            self._upstream.databases.note_created(request.statement.sql)
+        elif raw[:1] == b"Z" and request is self.logging_in and not self._upstream.address.ours:
+            self.ask_for_pid()
         if not self.client and self._leaving:
             self._unheard += len(raw)
             if self._unheard > BACKLOG:  # a backend notices a lost client only when it writes
@@ -160,15 +173,26 @@ class Link(Session):
             self._login = Login(self._upstream.address, raw)
             self.to_client.append(ASK_FOR_PASSWORD)
         elif raw[:1] == b"p" and self._login and not self.server:
-            self._connect(self._login.begin(wire.text_at(raw, 5)[0]))
+            self._connect(self._login.begin(wire.text_at(raw, 5)[0], self._route(self._login)))
         else:
             raise wire.Malformed(f"a message of type {raw[0]} before the end of the login")
+
+    def _route(self, login: Login) -> bytes:
+        databases = self._upstream.databases
+        if login.database != databases.own:
+            self.other_database = databases.complaint(login.database)
+        try:
+            return databases.route(login.database)
+        except wire.Refusal:
+            self.failure = self.other_database
+            raise
 
     def _connect(self, startup: bytes) -> None:
         try:
             self.server = End(self._upstream.connect(), self._selector, self._server_ready)
         except OSError as problem:
-            self.failure = problem if problem.errno in (errno.EMFILE, errno.ENFILE) else None
+            if problem.errno in (errno.EMFILE, errno.ENFILE):
+                self.failure = f"Cannot open another connection: {problem}"
             reason = f"publishrace's proxy cannot reach Postgres: {problem}"
             raise wire.Refusal("08006", reason) from None
         self.to_server.append(startup)

@@ -31,14 +31,17 @@ class Login:
         self._address, self._version = address, wire.startup_code(startup)
         self._parameters = wire.startup_parameters(startup)
         self._user = self._parameters.get(b"user", b"")
+        self.database = self._parameters.get(b"database") or self._user
+        """What the client asked for."""
         self._password = self._first = self._signature = b""
         self._vouched = False
         """The password is the proxy's, or the server has asked to see it."""
 
-    def begin(self, password: bytes) -> bytes:
+    def begin(self, password: bytes, database: bytes) -> bytes:
         """The start-up packet for the server. Any password but the proxy's is for it to judge."""
         self._vouched = hmac.compare_digest(password, proxy_password().encode())
         self._password = self._address.password.encode() if self._vouched else password
+        self._parameters[b"database"] = database
         if options := self._address.options.get("options", "").encode():
             # The later setting wins, so the application can overrule the DSN.
             self._parameters[b"options"] = options + b" " + self._parameters.get(b"options", b"")

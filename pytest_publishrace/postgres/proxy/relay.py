@@ -31,8 +31,8 @@ class Proxy:
         self.busy: set[Link] = set()
         self.changes = 0
         """Grows with any traffic."""
-        self.failure: OSError | None = None
-        """Why a connection could not be accepted."""
+        self.failure = ""
+        """Why a connection was turned away."""
         self._spare = socket.socket()
         """A descriptor with which to turn a client away when there is no other."""
         self._gate: Gate | None = None
@@ -70,7 +70,7 @@ class Proxy:
             self.wake()
             with self._loop:
                 try:
-                    self.failure = None
+                    self.failure = ""
                     self.set_gate(gate)
                     yield
                 finally:
@@ -110,7 +110,7 @@ class Proxy:
         except (BlockingIOError, ConnectionError):
             return
         except OSError as problem:
-            self.failure = problem
+            self.failure = f"Cannot accept another connection: {problem}"
             return self._turn_away(problem)
         with suppress(OSError):  # on macOS, if the client has already gone
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -7,6 +7,7 @@ import ssl
 
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.proxy import wire
+from pytest_publishrace.postgres.proxy.databases import Databases
 
 CONNECT_TIMEOUT = 10
 
@@ -16,7 +17,14 @@ class Upstream:
 
     def __init__(self, address: Address, ip: str = "", tls: bool = False) -> None:
         self.address, self._ip = address, ip
+        self.databases = Databases(address.dbname)
         self._tls = _context(address.options) if tls else None
+
+    def cancel(self, key: bytes) -> None:
+        """Cancel a backend's statement. Unlike pg_cancel_backend, this works for any role."""
+        with self.connect() as sock:
+            sock.sendall(wire.message(b"", wire.CANCEL_REQUEST.to_bytes(4) + key))
+            sock.recv(1)  # the server hangs up once it has sent the signal
 
     def connect(self) -> socket.socket:
         host, port = self.address.host, self.address.port

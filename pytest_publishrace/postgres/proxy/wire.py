@@ -140,10 +140,6 @@ def startup_parameters(raw: bytes) -> dict[bytes, bytes]:
     return dict(zip(words[:-2:2], words[1:-2:2], strict=True))
 
 
-def backend_pid(raw: bytes) -> int:
-    return int.from_bytes(raw[5:9])
-
-
 def text_at(raw: bytes, start: int) -> tuple[bytes, int]:
     """A zero-terminated string, and where the next field begins."""
     end = raw.find(b"\0", start)

@@ -82,7 +82,7 @@ class Leftovers:
 
     def _sever(self, link: Link) -> None:
         if link.busy and link.pid:
-            self._traffic.monitor.terminate(link.pid)
+            link.cancel()
         link.cut()
 
     def _new_listeners(self) -> set[Link]:

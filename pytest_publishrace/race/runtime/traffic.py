@@ -116,7 +116,7 @@ class Traffic:
 
     def poll(self, timeout: float) -> bool:
         if self.proxy.failure:
-            raise PublishraceError(f"Cannot accept another connection: {self.proxy.failure}")
+            raise PublishraceError(self.proxy.failure)
         return self.proxy.poll(timeout)
 
     def wait(self, done: Callable[[], object], seconds: float) -> bool:
@@ -165,6 +165,7 @@ class Traffic:
         kind, signature, _ = request.shape
         if kind in (Kind.WORK, Kind.PING):
             self.has_seen_sql = True
+            self.proxy.failure = self.proxy.failure or link.other_database
             (self.unscheduled if use.unscheduled else self.statements).add(signature)
         if use.unscheduled or signature in self.housekeeping:
             return False

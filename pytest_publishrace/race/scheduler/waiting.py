@@ -73,7 +73,7 @@ class LockWaits:
                 edge = frozenset().union(*(holders.get(other, ()) for other in edge))
             if pid in reached:
                 waiters[pid].victim = True
-                self._traffic.monitor.cancel(pid)
+                waiters[pid].cancel()
                 return True
         return False
 
