@@ -15,6 +15,7 @@ def test_driver():
     print("driver:", connection.Database.__name__)
 """
 QUEUE = {"queue-1.dist-info/METADATA": "Name: queue\nVersion: 1\nRequires-Dist: psycopg[pool]\n"}
+REQUESTED = {"psycopg-3.dist-info/REQUESTED": "", "psycopg-3.dist-info/METADATA": "Version: 3.2.0"}
 FROZEN = "psycopg==3.2.1 \\\n  # via pytest-publishrace\npytest-publishrace==0.1.0\n"
 
 
@@ -30,11 +31,7 @@ def write(folder, files):
         ({}, [], "psycopg2"),
         ({"requirements.txt": "psycopg[binary]"}, [], "psycopg"),
         ({"settings.py": SETTINGS.format({"server_side_binding": True})}, [], "psycopg"),
-        (
-            {"psycopg-3.dist-info/REQUESTED": "", "psycopg-3.dist-info/METADATA": "Name: psycopg"},
-            [],
-            "psycopg",
-        ),
+        (REQUESTED, [], "psycopg"),
         (QUEUE, [], "psycopg"),
         (QUEUE, ["--publishrace-django-driver=psycopg2"], "psycopg2"),
     ],
