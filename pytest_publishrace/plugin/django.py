@@ -6,8 +6,11 @@ Other tests keep pytest-django's own database. To switch this off, pass
 
 from __future__ import annotations
 
+import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -15,7 +18,9 @@ import pytest
 
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.plugin import fixtures
+from pytest_publishrace.plugin.postgres import NOTES
 
+_LOADED = time.time()  # before pytest-django loads the project
 _LOGIN = {"HOST": "host", "PORT": "port", "NAME": "dbname", "USER": "user", "PASSWORD": "password"}
 # Options that describe the project's own server, and would not let Django into ours.
 _SERVER_OPTIONS = (
@@ -66,7 +71,7 @@ class _Django:
                 call_command("migrate", run_syncdb=True, interactive=False, verbosity=0)
                 call_command("createcachetable")
 
-        return migrate
+        return _reusing(migrate, request, no_migrations=bool(settings))
 
     @pytest.fixture
     def _publishrace_django(self, race_db: Any, django_db_blocker: Any) -> Iterator[None]:
@@ -79,6 +84,45 @@ class _Django:
         ):
             separate_requests(patch)
             yield
+
+
+def _reusing(
+    migrate: Callable[[str], None], request: pytest.FixtureRequest, no_migrations: bool
+) -> Callable[[str], None]:
+    """xdist's workers share one result, and --reuse-db keeps it for the next run."""
+    from pytest_publishrace.plugin import django_sources
+    from pytest_publishrace.postgres.servers.reuse import Reuse
+
+    config, fixture = request.config, request.getfixturevalue
+    name = f"{os.environ.get('DJANGO_SETTINGS_MODULE')}{'-no-migrations' * no_migrations}.dump"
+    worker = getattr(config, "workerinput", None)
+    reuse, afresh = fixture("django_db_keepdb"), fixture("django_db_createdb")
+    cache = _cache_folder(config) if reuse or afresh else None
+    if cache and not reuse:
+        (cache / name).unlink(missing_ok=True)
+        cache = None
+    if not (cache or worker):
+        return migrate
+    return Reuse(
+        migrate,
+        fixture("_publishrace_server").client,
+        (cache or fixture("tmp_path_factory").getbasetemp().parent) / name,
+        run=worker["testrunuid"] if worker else os.urandom(16).hex(),
+        began=_LOADED,
+        sources=django_sources if cache else None,
+        afresh=afresh,
+        tell=config.stash.setdefault(NOTES, []).append,
+    )
+
+
+def _cache_folder(config: pytest.Config) -> Path | None:
+    """None if pytest's cache is switched off, or cannot be written."""
+    with suppress(OSError):
+        if hasattr(config, "cache") and os.access(
+            path := config.cache.mkdir("publishrace"), os.W_OK
+        ):
+            return path
+    return None
 
 
 def _on_postgres() -> bool:

@@ -23,6 +23,8 @@ _HELP = {
     "conf": "postgresql.conf lines for a server that publishrace starts",
 }
 _SERVER = pytest.StashKey[str]()
+NOTES = pytest.StashKey[list[str]]()
+"""Further lines on the server for the summary."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -78,15 +80,18 @@ def pytest_runtest_makereport(
 
         # xdist carries a report's attributes to the process that writes the summary.
         vars(report)["publishrace_server"] = item.config.stash[_SERVER]
+        vars(report)["publishrace_server_notes"] = item.config.stash.get(NOTES, [])
         report.longrepr = _rewritten(report.longrepr, scrub)
         report.sections = _rewritten(report.sections, scrub)
     return report
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
-    reports = (report for group in terminalreporter.stats.values() for report in group)
-    for description in sorted({getattr(r, "publishrace_server", "") for r in reports} - {""}):
-        terminalreporter.write_line(f"publishrace: {description}")
+    reports = [report for group in terminalreporter.stats.values() for report in group]
+    servers = {getattr(report, "publishrace_server", "") for report in reports} - {""}
+    notes = {note for r in reports for note in getattr(r, "publishrace_server_notes", ())}
+    for line in *sorted(servers), *sorted(notes):
+        terminalreporter.write_line(f"publishrace: {line}")
 
 
 def _rewritten(value: Any, rewrite: Callable[[str], str]) -> Any:

@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.servers.helpers import short_folder, wait_until
 
 IMAGE = "localhost/postgres-for-tests:1"
+PROGRAMS = ("postgres", "initdb", "pg_dump", "psql")
 CONFIGURATION = """
 [containers]
 default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
@@ -42,7 +43,7 @@ def output(*command, **options):
 
 
 def pack_image(bindir, folder):
-    programs = [Path("/bin/sh"), bindir / "postgres", bindir / "initdb"]
+    programs = [Path("/bin/sh"), *(bindir / name for name in PROGRAMS)]
     folders = output(bindir / "pg_config", "--pkglibdir", "--sharedir").split()
     modules = [Path(folders[0], name) for name in ("plpgsql.so", "dict_snowball.so")]
     libraries = re.findall(r"(/\S+) \(0x", output("ldd", *programs, *modules))

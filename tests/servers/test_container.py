@@ -6,6 +6,7 @@ import pytest
 
 from pytest_publishrace import PublishraceError
 from pytest_publishrace.postgres.servers import binaries as finding
+from pytest_publishrace.postgres.servers import dumps
 from pytest_publishrace.postgres.servers.choice import open_server
 from pytest_publishrace.postgres.servers.settings import Settings
 from tests.servers.engine import IMAGE, can_run, running_engine
@@ -45,6 +46,12 @@ def test_without_binaries_a_container_serves_on_loopback_with_a_password(engine,
         assert container.endswith(f" 127.0.0.1:{address.port}->5432/tcp")
         with pytest.raises(psycopg.OperationalError, match="password authentication failed"):
             query(replace(address, password="wrong"), "SELECT 1")
+        script = dumps.dump(server.client, f"postgresql:///{address.dbname}")
+        with server.database() as empty:
+            dumps.load(server.client, f"postgresql:///{empty.dbname}", script)
+            assert value(empty, "SELECT count(*) FROM t") == 0
+            with pytest.raises(PublishraceError, match='"t" already exists'):
+                dumps.load(server.client, f"postgresql:///{empty.dbname}", script)
         # It can also play a user's server on TCP, which no local server of ours does.
         dsn = f"postgres://postgres:{address.password}@localhost:{address.port}"
         with open_server(Settings(dsn)) as given, given.database(migrate) as copy:

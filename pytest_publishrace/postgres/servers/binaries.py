@@ -1,6 +1,7 @@
 """Finds the server's programs, also where an installer keeps them off PATH."""
 
 import glob
+import itertools
 import os
 import re
 import shutil
@@ -45,6 +46,10 @@ class Binaries:
     folder: Path
     version: str
 
+    @property
+    def major(self) -> int:
+        return _numbers(self.version)[0]
+
 
 def find_binaries(bindir: str = "") -> Binaries:
     if bindir:
@@ -64,6 +69,17 @@ def find_binaries(bindir: str = "") -> Binaries:
         f"{''.join(rejected)}looked on PATH, in the conda environment, in pg_config --bindir "
         f"and in {', '.join(USUAL_FOLDERS)}"
     )
+
+
+def find_client(bindir: str, major: int) -> Path:
+    """A folder with psql, and with a pg_dump that can read a server of this version."""
+    given = [Path(bindir), Path(bindir, "bin")] if bindir else []
+    on_path = [Path(found).parent for found in [shutil.which("pg_dump")] if found]
+    for folder in itertools.chain(given, _candidates(), on_path):
+        version = _numbers(_output(folder / "pg_dump", "--version"))
+        if version and version[0] >= major and (folder / "psql").exists():
+            return folder
+    raise NotInstalled(f"found no pg_dump and psql of version {major} or newer")
 
 
 def _candidates() -> Iterator[Path]:

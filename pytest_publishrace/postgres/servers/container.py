@@ -1,6 +1,8 @@
 """A throwaway server in a container, from the official image or one built on it."""
 
+import io
 import os
+import tarfile
 import threading
 import time
 from collections.abc import Iterator
@@ -8,6 +10,7 @@ from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from docker.errors import DockerException, NotFound
 from testcontainers.core.container import DockerContainer
@@ -18,6 +21,7 @@ from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.passwords import new_password, scrub
 from pytest_publishrace.postgres.servers import folders
 from pytest_publishrace.postgres.servers.binaries import NotInstalled
+from pytest_publishrace.postgres.servers.dumps import Client, ClientFailed
 from pytest_publishrace.postgres.servers.running import (
     OWN_OPTIONS,
     THROWAWAY,
@@ -80,7 +84,33 @@ def container_server(settings: Settings) -> Iterator[Running]:
             raise PublishraceError(
                 scrub(f"A container of {image} did not start: {error}{log()}")
             ) from None
-        yield Running(address, f"a container of {image}", True, log)
+        yield Running(address, f"a container of {image}", True, _inside(container, address), log)
+
+
+def _inside(container: DockerContainer, address: Address) -> Client:
+    """This machine may have no client programs, and the image has those of the right version."""
+
+    def run(command: list[str], dsn: str, script: bytes) -> bytes:
+        archive, entry = io.BytesIO(), tarfile.TarInfo("publishrace-input")
+        entry.size = len(script)
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            tar.addfile(entry, io.BytesIO(script))
+        login = {"PGHOST": "127.0.0.1", "PGUSER": address.user, "PGPASSWORD": address.password}
+        try:
+            running = container.get_wrapped_container()
+            running.put_archive("/tmp", archive.getvalue())
+            status, (output, errors) = running.exec_run(
+                ["sh", "-c", f'"$@" < /tmp/{entry.name}', "sh", *command],
+                environment=login | {"PGDATABASE": unquote(urlsplit(dsn).path[1:])},
+                demux=True,
+            )
+        except _ENGINE_ERRORS as error:
+            raise PublishraceError(f"the container did not run {command[0]}: {error}") from None
+        if status:
+            raise ClientFailed(command[0], errors or b"")
+        return bytes(output or b"")
+
+    return run
 
 
 def _endpoint(container: DockerContainer) -> tuple[str, int]:

@@ -14,6 +14,7 @@ from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.passwords import conceal
 from pytest_publishrace.postgres.servers.admin import Admin, Refused, connect
 from pytest_publishrace.postgres.servers.copies import RUN_NAME, Copies, drop
+from pytest_publishrace.postgres.servers.dumps import on_this_machine
 from pytest_publishrace.postgres.servers.fitness import require_sessions
 from pytest_publishrace.postgres.servers.janitor import if_killed
 from pytest_publishrace.postgres.servers.running import Running
@@ -44,8 +45,9 @@ def given_server(settings: Settings) -> Running:
         }
         options["hostaddr"] = info.hostaddr if "hostaddr" in _parse(settings) else ""
         address = Address(info.host, info.port, info.user, info.password, info.dbname, options)
+        client = on_this_machine(settings.bindir, info.server_version // 10_000)
     require_sessions(address)
-    return Running(address, f"your server at {address.host}:{address.port}", private=False)
+    return Running(address, f"your server at {address.host}:{address.port}", False, client)
 
 
 def _parse(settings: Settings) -> dict[str, str]:

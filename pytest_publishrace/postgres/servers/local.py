@@ -10,6 +10,7 @@ from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.servers import folders
 from pytest_publishrace.postgres.servers.binaries import Binaries
 from pytest_publishrace.postgres.servers.cluster import FIRST_PASSWORD, USER, make_cluster
+from pytest_publishrace.postgres.servers.dumps import on_this_machine
 from pytest_publishrace.postgres.servers.programs import Programs
 from pytest_publishrace.postgres.servers.running import (
     OWN_OPTIONS,
@@ -41,7 +42,8 @@ def local_server(binaries: Binaries, settings: Settings) -> Iterator[Running]:
         try:
             first = Address(str(folder), _PORT, USER, FIRST_PASSWORD, "postgres", OWN_OPTIONS, True)
             address = log_in(first, lambda: server.poll() is None, runner.log, pause=0.003)
-            yield Running(address, f"local binaries in {binaries.folder}", True, runner.log)
+            client = on_this_machine(str(binaries.folder), binaries.major)
+            yield Running(address, f"local binaries in {binaries.folder}", True, client, runner.log)
         finally:
             _stop(server, folder)
 

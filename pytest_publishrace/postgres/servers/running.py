@@ -9,6 +9,7 @@ from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.passwords import cheap_verifier, new_password
 from pytest_publishrace.postgres.servers import programs
+from pytest_publishrace.postgres.servers.dumps import Client
 
 THROWAWAY = {
     "fsync": "off",
@@ -36,6 +37,7 @@ class Running:
     origin: str
     private: bool
     """Nobody else uses the server, and it ends with the run."""
+    client: Client
     log: Callable[[], str] = str
 
 

@@ -23,6 +23,7 @@ _MOST_TEMPLATES = 16
 class Server:
     def __init__(self, running: Running, stack: ExitStack):
         self._running = running
+        self.client = running.client
         self._lock = threading.RLock()
         self._in_use = 0
         # template1, as createdb does: it is where an administrator puts extensions for others.
