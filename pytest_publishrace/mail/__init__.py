@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pytest_publishrace.errors import MailNotFound
 from pytest_publishrace.mail.filter import Cause
 from pytest_publishrace.mail.lease import Lease, lease_alias, lease_shared
-from pytest_publishrace.mail.message import Mail
+from pytest_publishrace.mail.message import Attachment, Mail
 
 if TYPE_CHECKING:
     from pytest_publishrace.mail.imap import Imap
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pytest_publishrace.mail.server import MailServer
 
 __all__ = [
+    "Attachment",
     "Cause",
     "Imap",
     "Lease",

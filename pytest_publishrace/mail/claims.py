@@ -2,7 +2,7 @@
 
 import logging
 import selectors
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,15 +16,14 @@ from pytest_publishrace.mail.lease import new_id
 
 FORMAT = 1
 TABLE = "publishrace_inbox_leases"
+RESTS = "publishrace_inbox_rests"
+"""Only leases without a label make and read this table."""
 _CHANNEL = "publishrace_inbox_released"
 
-_CREATE = f"""
-    CREATE TABLE {TABLE} (
-        address text PRIMARY KEY,
-        format smallint NOT NULL,
-        lease_id text,
-        expires_at timestamptz NOT NULL DEFAULT '-infinity'
-    )"""
+_COLUMNS = {
+    TABLE: "lease_id text, expires_at timestamptz NOT NULL DEFAULT '-infinity'",
+    RESTS: "since timestamptz NOT NULL DEFAULT '-infinity', taken text[] NOT NULL DEFAULT '{}'",
+}
 # The inbox that has been idle longest is the least likely to get a late mail.
 CLAIM = f"""
     UPDATE {TABLE} SET lease_id = %(id)s, expires_at = now() + %(length)s
@@ -35,48 +34,103 @@ CLAIM = f"""
 _MINE = "address = %(address)s AND lease_id = %(id)s"
 _RENEW = f"UPDATE {TABLE} SET expires_at = now() + %(length)s WHERE {_MINE}"
 _HELD = f"SELECT FROM {TABLE} WHERE {_MINE} AND expires_at > now()"
+# A lease that ends without its mail leaves its id behind, as a dead one does.
 RELEASE = f"""
-    UPDATE {TABLE} SET lease_id = NULL, expires_at = least(expires_at, now()) WHERE {_MINE}
-    RETURNING pg_notify('{_CHANNEL}', '')"""
+    UPDATE {TABLE} SET expires_at = least(expires_at, now()),
+        lease_id = CASE WHEN NOT %(settled)s THEN lease_id END
+    WHERE {_MINE} RETURNING pg_notify('{_CHANNEL}', '')"""
+
+_BOTH = f"{TABLE} JOIN {RESTS} USING (address) WHERE address = ANY(%(addresses)s)"
+# `since` keeps the time of a miss while leases with a label come and go.
+_WAKES = "greatest(since, CASE WHEN lease_id IS NOT NULL THEN expires_at END) + %(rest)s"
+_AWAKE = f"""
+    SELECT address, taken FROM {_BOTH} AND expires_at <= now() AND {_WAKES} <= now()
+    ORDER BY expires_at, address LIMIT 1 FOR UPDATE SKIP LOCKED"""
+_SHORTEST_REST = f"""
+    SELECT min({_WAKES}) - now() FROM {_BOTH}
+    HAVING every(expires_at <= now() AND {_WAKES} > now())"""
+# The miss is booked before the mail is sent, in case the run dies.
+_BOOK_MISS = f"UPDATE {RESTS} SET since = now() + %(length)s WHERE address = ANY(%(addresses)s)"
+_BOOK_END = f"""
+    UPDATE {RESTS} SET since = CASE WHEN %(settled)s THEN '-infinity' ELSE now() END,
+        taken = (%(taken)s::text[] || taken)[:100]
+    WHERE address = (SELECT address FROM {TABLE} WHERE {_MINE} FOR UPDATE)"""
 
 
 class Claims:
     def __init__(self, dsn: str, addresses: Sequence[str]) -> None:
         self._settings = {"connect_timeout": 10, **_parse(dsn)}
         self._addresses = sorted(addresses)
-        with self._connect() as conn, conn.transaction():
-            # Two first runs would otherwise collide in CREATE TABLE.
-            conn.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [TABLE])
-            # Not IF NOT EXISTS, which needs the right to create even when the table is there.
-            if conn.execute("SELECT to_regclass(%s)", [TABLE]).fetchone() == (None,):
-                conn.execute(_CREATE)
-            other = conn.execute(f"SELECT format FROM {TABLE} WHERE format <> {FORMAT}").fetchone()
-            if other:
-                raise PublishraceError(
-                    f"table {TABLE} has format {other[0]}; this publishrace reads format {FORMAT}"
-                )
-            conn.execute(
-                f"INSERT INTO {TABLE} (address, format) SELECT unnest(%s::text[]), {FORMAT} "
-                "ON CONFLICT DO NOTHING",
-                [self._addresses],
-            )
+        self._ready: set[str] = set()
+        self._prepare(TABLE)
 
-    def claim(self, length: timedelta, wait: float = 0) -> "Claim | None":
-        """Take a free inbox. Failing that, wait up to that long for a release, and give None."""
-        values = {"id": new_id(), "length": length, "addresses": self._addresses}
+    def claim(
+        self, length: timedelta, wait: float = 0, rest: timedelta | None = None
+    ) -> "Claim | None":
+        """Take a free inbox. Failing that, wait up to that long for a release, and give None.
+
+        `rest` is for a lease without a label: the inbox must have had no miss for that long.
+        """
+        if rest is not None:
+            self._prepare(RESTS)
         with self._connect() as conn:
             releases: list[psycopg.Notify] = []
             if wait > 0:  # before the attempt, or a release in between goes unheard
                 conn.add_notify_handler(releases.append)
                 conn.execute(f"LISTEN {_CHANNEL}")
-            if row := conn.execute(CLAIM, values).fetchone():
-                return Claim(self, row[0], str(values["id"]))
+            if claim := self._attempt(conn, length, rest):
+                return claim
             if wait > 0 and not releases:
                 # psycopg's own wait never ends while a test has frozen the time.
                 with selectors.DefaultSelector() as selector:
                     selector.register(conn, selectors.EVENT_READ)
                     selector.select(wait)
         return None
+
+    def shortest_rest(self, rest: timedelta) -> timedelta | None:
+        """The time until the first inbox wakes, if all are resting."""
+        with self._connect() as conn:
+            row = conn.execute(
+                _SHORTEST_REST, {"addresses": self._addresses, "rest": rest}
+            ).fetchone()
+        return row[0] if row else None
+
+    def _attempt(
+        self, conn: psycopg.Connection[Any], length: timedelta, rest: timedelta | None
+    ) -> "Claim | None":
+        id = new_id()
+        values = {"id": id, "length": length, "rest": rest, "addresses": self._addresses}
+        if rest is None:
+            row = conn.execute(CLAIM, values).fetchone()
+            return Claim(self, row[0], id) if row else None
+        with conn.transaction():
+            if not (row := conn.execute(_AWAKE, values).fetchone()):
+                return None
+            for statement in CLAIM, _BOOK_MISS:
+                conn.execute(statement, values | {"addresses": [row[0]]})
+        return Claim(self, row[0], id, labelled=False, taken=frozenset(row[1]))
+
+    def _prepare(self, table: str) -> None:
+        if table in self._ready:
+            return
+        with self._connect() as conn, conn.transaction():
+            # Two first runs would otherwise collide in CREATE TABLE.
+            conn.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [table])
+            # Not IF NOT EXISTS, which needs the right to create even when the table is there.
+            if conn.execute("SELECT to_regclass(%s)", [table]).fetchone() == (None,):
+                columns = f"address text PRIMARY KEY, format smallint NOT NULL, {_COLUMNS[table]}"
+                conn.execute(f"CREATE TABLE {table} ({columns})")
+            other = conn.execute(f"SELECT format FROM {table} WHERE format <> {FORMAT}").fetchone()
+            if other:
+                raise PublishraceError(
+                    f"table {table} has format {other[0]}; this publishrace reads format {FORMAT}"
+                )
+            conn.execute(
+                f"INSERT INTO {table} (address, format) SELECT unnest(%s::text[]), {FORMAT} "
+                "ON CONFLICT DO NOTHING",
+                [self._addresses],
+            )
+        self._ready.add(table)
 
     def count(self, statement: str, **values: object) -> int:
         with self._connect() as conn:
@@ -99,6 +153,8 @@ class Claim:
     claims: Claims
     address: str
     lease_id: str
+    labelled: bool = True
+    taken: frozenset[str] = frozenset()
 
     def renew(self, length: timedelta) -> bool:
         return self._run(_RENEW, length=length)
@@ -106,9 +162,12 @@ class Claim:
     def held(self) -> bool:
         return self._run(_HELD)
 
-    def release(self) -> None:
+    def release(self, settled: bool = True, taken: Collection[str] = ()) -> None:
         try:
-            self._run(RELEASE)
+            if not self.labelled:
+                ids = [each for each in taken if each.isprintable()]
+                self._run(_BOOK_END, settled=settled, taken=ids)
+            self._run(RELEASE, settled=settled)
         except PublishraceError as error:  # must not hide the check's verdict
             logging.getLogger("publishrace.mail").warning(
                 "%s stays claimed until its lease expires: %s", self.address, error

@@ -1,4 +1,4 @@
-"""A real mailbox, read with EXAMINE and PEEK so that nothing in it changes."""
+"""A real mailbox, read with EXAMINE and PEEK so that reading changes nothing in it."""
 
 import re
 import time
@@ -15,7 +15,7 @@ from imapclient.exceptions import IMAPClientError
 
 from pytest_publishrace import clock
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.mail.imap_account import Account, Security
+from pytest_publishrace.mail.imap_account import Account, Security, Token
 from pytest_publishrace.mail.message import Mail
 from pytest_publishrace.mail.source import (
     CLOCK_SKEW,
@@ -38,7 +38,10 @@ _NOT_DELIVERED_TO = {rb"\noselect", rb"\nonexistent", rb"\sent", rb"\drafts", rb
 
 
 class Imap(Source):
-    """One folder of an account. With neither password nor token, the environment gives one."""
+    """One folder of an account. With neither password nor token, the environment gives one.
+
+    A `token` that is a function is called for each login.
+    """
 
     resolution = timedelta(seconds=1)
 
@@ -48,7 +51,7 @@ class Imap(Source):
         user: str,
         *,
         password: str | None = None,
-        token: str | None = None,
+        token: Token = None,
         port: int | None = None,
         folder: str = "INBOX",
         security: Security = "tls",
@@ -84,7 +87,7 @@ class Imap(Source):
         return self._call(latest, deadline)
 
     def complete(self, mail: Mail, deadline: float) -> Mail:
-        validity, uid = map(int, mail.id.split(":"))
+        validity, uid = _numbers(mail)
         folder = mail.mailbox.removesuffix(self._name_of(""))
 
         def body(client: IMAPClient) -> bytes | None:
@@ -136,6 +139,11 @@ class Imap(Source):
         return mails
 
 
+def _numbers(mail: Mail) -> tuple[int, int]:
+    validity, uid = mail.id.split(":")
+    return int(validity), int(uid)
+
+
 def _folders(client: IMAPClient) -> list[str]:
     """Those that mail is delivered to, Junk first. Servers without RFC 6154 tell only by name."""
     flags = {name: set(map(bytes.lower, each)) for each, _, name in client.list_folders()}
@@ -179,6 +187,25 @@ class _Watch(Watch):
             self._source._account.call(idle, SHORTEST_TRY)
         except PublishraceError:  # IDLE is only a hint; the next look reconnects or complains
             time.sleep(max(began + min(seconds, 0.25) - clock.monotonic(), 0))
+
+    def delete(self, mails: list[Mail], deadline: float) -> None:
+        source = self._source
+        validities, uids = zip(*map(_numbers, mails), strict=True)
+
+        def expunge(client: IMAPClient) -> None:
+            # A plain EXPUNGE would also remove what somebody else has marked as deleted.
+            if not any(map(client.has_capability, ["UIDPLUS", "IMAP4REV2"])):
+                raise PublishraceError(f"{source.name} cannot delete single messages (no UIDPLUS)")
+            source._open.pop(client, None)
+            if {client.select_folder(source._folder)[b"UIDVALIDITY"]} != set(validities):
+                raise PublishraceError(f"{source.name} was renumbered, so nothing was deleted")
+            client.delete_messages(uids, silent=True)
+            client.expunge(uids)
+            if client.search(["UID", ",".join(map(str, uids))]):
+                raise PublishraceError(f"{source.name} did not let us delete the mail")
+
+        source._call(expunge, deadline)
+        self._mails = {uid: mail for uid, mail in self._mails.items() if uid not in uids}
 
     def _look(self, client: IMAPClient) -> list[Mail]:
         source, uids = self._source, self._unasked(client)

@@ -19,6 +19,7 @@ from pytest_publishrace.mail.tls import CaFile, verifying_context
 
 T = TypeVar("T")
 Security = Literal["tls", "starttls", "none"]
+Token = str | Callable[[], str] | None
 
 # RFC 9051's codes for "try later", and the words Gmail and Exchange use instead.
 _PASSING = re.compile(
@@ -33,7 +34,7 @@ class Account:
         port: int | None,
         user: str,
         password: str | None,
-        token: str | None,
+        token: Token,
         security: Security,
         ca_file: CaFile,
     ) -> None:
@@ -45,10 +46,9 @@ class Account:
             raise PublishraceError(
                 f"no login for {user}: set {credentials.PASSWORD} or {credentials.TOKEN}"
             )
-        if re.search(r"[\x00-\x1f\x7f]", user + secret):
-            raise PublishraceError(f"the name or secret of {user!r} holds a control character")
         self._host, self._port = host, port or (993 if security == "tls" else 143)
         self._user, self._secret, self._oauth = user, secret, bool(token)
+        self._sent: set[str] = set()
         self._security = security
         self._tls = None if security == "none" else verifying_context(ca_file)
         self._unused: deque[IMAPClient] = deque()
@@ -61,6 +61,7 @@ class Account:
             with suppress(IndexError):
                 client = self._unused.pop()
             if client is None:
+                secret = self._fresh_secret()
                 client = IMAPClient(
                     self._host,
                     self._port,
@@ -68,7 +69,7 @@ class Account:
                     ssl_context=self._tls,
                     timeout=timeout,
                 )
-                self._log_in(client)
+                self._log_in(client, secret)
             client.socket().settimeout(timeout)
             result = action(client)
         except BaseException as error:
@@ -86,22 +87,35 @@ class Account:
             with self._unused.pop() as client, suppress(OSError):  # leaving logs out
                 client.socket().settimeout(1)
 
-    def _log_in(self, client: IMAPClient) -> None:
+    def _fresh_secret(self) -> str:
+        secret = self._secret() if callable(self._secret) else self._secret
+        if not isinstance(secret, str) or not secret:
+            raise PublishraceError(f"the token function of {self._user!r} gave no text")
+        if re.search(r"[\x00-\x1f\x7f]", self._user + secret):
+            raise PublishraceError(
+                f"the name or secret of {self._user!r} holds a control character"
+            )
+        self._sent = self._sent | {secret}
+        return secret
+
+    def _log_in(self, client: IMAPClient, secret: str) -> None:
         client.normalise_times = False  # or times lose their zone
         client.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if self._security == "starttls":
             client.starttls(self._tls)
         if self._oauth:
-            client.oauth2_login(self._user, self._secret)
+            client.oauth2_login(self._user, secret)
         elif client.has_capability("AUTH=PLAIN"):
-            client.plain_login(self._user, self._secret)
-        elif (self._user + self._secret).isascii():
-            client.login(self._user, self._secret)
+            client.plain_login(self._user, secret)
+        elif (self._user + secret).isascii():
+            client.login(self._user, secret)
         else:
             raise PublishraceError(f"IMAP {self.name} takes only ASCII names and passwords")
 
     def _explain(self, error: BaseException) -> PublishraceError:
-        said = str(error).replace(self._secret, "***")
+        said = str(error)
+        for secret in self._sent:
+            said = said.replace(secret, "***")
         text = f"IMAP {self.name}: {type(error).__name__} {said!r}"
         if isinstance(error, ssl.SSLCertVerificationError):
             return PublishraceError(f"{text}. To trust a private authority, give its CA file.")

@@ -72,7 +72,9 @@ class Mailpit(Source):
     def _list(self, deadline: float) -> Iterator[tuple[str, datetime]]:
         """Ids and times of receipt, newest first."""
         for start in itertools.count(0, _PAGE):
-            reply = retry(partial(self._get, f"messages?start={start}&limit={_PAGE}"), deadline)
+            reply = retry(
+                partial(self._request, "GET", f"messages?start={start}&limit={_PAGE}"), deadline
+            )
             try:
                 page: list[Any] = reply.json()["messages"]
                 entries = [(each["ID"], datetime.fromisoformat(each["Created"])) for each in page]
@@ -83,18 +85,20 @@ class Mailpit(Source):
                 return
 
     def _read(self, id: str, received: datetime, deadline: float) -> Mail | None:
-        reply = retry(partial(self._get, f"message/{quote(id, '')}/raw"), deadline)
+        reply = retry(partial(self._request, "GET", f"message/{quote(id, '')}/raw"), deadline)
         if reply.status_code == 404:  # deleted meanwhile
             return None
         return Mail(reply.content, received, self.now(), self.name, id)
 
-    def _get(self, path: str, timeout: float) -> httpx.Response:
+    def _request(
+        self, method: str, path: str, timeout: float, json: object = None
+    ) -> httpx.Response:
         try:
-            reply = self._http.get(path, timeout=timeout)
+            reply = self._http.request(method, path, json=json, timeout=timeout)
         except httpx.RequestError as error:
             kind = PublishraceError if _is_untrusted(error) else Unreachable
             raise kind(f"Mailpit at {self.name}: {error!r}") from None
-        if not reply.is_success and reply.status_code != 404:
+        if not reply.is_success and (method, reply.status_code) != ("GET", 404):
             kind = Unreachable if reply.status_code >= 429 else PublishraceError
             raise kind(f"Mailpit at {self.name} answered HTTP {reply.status_code}")
         return reply
@@ -121,6 +125,12 @@ class _Watch(Watch):
             if is_new and (mail := self._source._read(id, received, deadline)):
                 self._mails[id] = mail
         return sorted(self._mails.values(), key=lambda mail: mail.received_at)
+
+    def delete(self, mails: list[Mail], deadline: float) -> None:
+        ids = [mail.id for mail in mails]
+        assert ids, "given no ids, Mailpit deletes everything"
+        retry(partial(self._source._request, "DELETE", "messages", json={"IDs": ids}), deadline)
+        self._mails = {id: mail for id, mail in self._mails.items() if id not in ids}
 
     def wait(self, seconds: float) -> None:
         time.sleep(min(seconds, _POLL))

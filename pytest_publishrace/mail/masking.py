@@ -1,8 +1,11 @@
-"""Keep links and one-time codes out of logs. Whatever has the shape of one is hidden."""
+"""Keep links and one-time codes out of logs."""
 
 import re
+from collections.abc import Iterable
+from urllib.parse import unquote
 
-_MASK = "***"
+MASK = "***"
+_WORDS = re.compile(r"[a-z]{1,12}(?:[/_-][a-z]{1,12})*/?")
 _SHAPES = re.compile(
     r"""
     (?P<kept> prl[0-9a-f]{16} | \b\d{4}-\d\d-\d\d\b | \b[45]\d\d[ -][45]\.\d+\.\d+ )
@@ -17,5 +20,18 @@ _SHAPES = re.compile(
 
 
 def masked(text: str) -> str:
-    """Labels, dates, SMTP status codes and the hosts of links stay."""
-    return _SHAPES.sub(lambda m: m["kept"] or (f"{m['host']}/" if m["host"] else "") + _MASK, text)
+    """Hide whatever has the shape of either. Labels, dates, SMTP statuses and hosts stay."""
+    return _SHAPES.sub(lambda m: m["kept"] or (f"{m['host']}/" if m["host"] else "") + MASK, text)
+
+
+def without(text: str, links: Iterable[str] = (), codes: Iterable[str] = ()) -> str:
+    """Hide these codes however they are grouped, and these links whole or token by token."""
+    paths = {re.sub(r"^[^/]*//[^/?#@]*(?![^/]*@)/?", "", link, count=1) for link in links}
+    paths |= {unquote(path) for path in paths}
+    tokens = {word for path in paths for word in re.split(r"[/?#&=]", path)}
+    secrets = [each for each in paths | tokens if len(each) >= 6 and not _WORDS.fullmatch(each)]
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    for code in codes:
+        text = re.sub(r"[\s-]*".join(map(re.escape, code.replace("-", ""))), MASK, text)
+    return text

@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from email import message_from_bytes, policy
 from email.message import EmailMessage, Message
-from email.utils import getaddresses
+from email.utils import getaddresses, parsedate_to_datetime
 from functools import cached_property
 
 from pytest_publishrace.mail import codes, links, mime, page
-from pytest_publishrace.mail.masking import masked
+from pytest_publishrace.mail.masking import masked, without
 
 _DELIVERY = {"delivered-to", "x-original-to", "envelope-to", "x-envelope-to", "x-delivered-to"}
 _ADDRESSED = {"to", "cc", "bcc", "resent-to", "resent-cc", "resent-bcc"}
@@ -27,19 +27,34 @@ class Attachment:
 class Mail:
     raw: bytes
     received_at: datetime
-    """By the receiving server's clock. The Date header is the sender's claim, and is not used."""
+    """By the receiving server's clock. The Date header is only the sender's claim."""
     seen_at: datetime
     """When we first saw it, by the lease's clock."""
     mailbox: str
     id: str
     envelope: tuple[str, ...] = ()
+    accepted_at: datetime | None = None
+    """When the sender handed it over, where the source knows that."""
 
     def __repr__(self) -> str:
-        return f"<Mail {masked(self.subject)!r} received {self.received_at.isoformat()}>"
+        return f"<Mail {self.masked_subject!r} received {self.received_at.isoformat()}>"
 
     @cached_property
     def subject(self) -> str:
         return self.header("subject")
+
+    @property
+    def masked_subject(self) -> str:
+        """Fit for a log: short, and without links or codes."""
+        return masked(without(self.subject, codes=self.codes))[:200]
+
+    @cached_property
+    def date(self) -> datetime | None:
+        try:
+            date = parsedate_to_datetime(self.header("date"))
+        except (ValueError, OverflowError):
+            return None
+        return date if date.tzinfo else date.replace(tzinfo=UTC)  # as "-0000" means
 
     @cached_property
     def sender(self) -> str:

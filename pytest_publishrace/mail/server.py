@@ -13,7 +13,14 @@ from typing import Any
 from pytest_publishrace import clock
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail import smtp
-from pytest_publishrace.mail.lease import Lease, checked_address, lease_alias
+from pytest_publishrace.mail.lease import (
+    REST,
+    Lease,
+    NoFreeInbox,
+    Resting,
+    checked_address,
+    lease_alias,
+)
 from pytest_publishrace.mail.message import Mail
 from pytest_publishrace.mail.source import NEARBY, Duration, Source, Watch, duration
 from pytest_publishrace.race.outside import Outside
@@ -31,9 +38,13 @@ class _State:
     held: tuple[Mail, ...] = ()
     """Those of `mails` that wait to be overtaken."""
     ahead: timedelta = timedelta()
+    holders: dict[str, Lease] = field(default_factory=dict)
+    """The latest lease without a label on each address."""
 
     def copy(self) -> "_State":
-        return replace(self, mails=list(self.mails), orders=dict(self.orders))
+        return replace(
+            self, mails=list(self.mails), orders=dict(self.orders), holders=dict(self.holders)
+        )
 
 
 class MailServer(Source):
@@ -53,8 +64,25 @@ class MailServer(Source):
         self.name = self.url = f"smtp://{self.host}:{self.port}"
         self._outside.services.append(self)
 
-    def lease(self, window: Duration = 3600) -> Lease:
-        return lease_alias(self, "inbox@example.test", window)
+    def lease(
+        self, window: Duration = 3600, *, address: str | None = None, label: bool = True
+    ) -> Lease:
+        """A fresh alias, or else that address. With no label, it has one holder at a time."""
+        if address is None:
+            if not label:
+                raise PublishraceError("a lease without a label needs an address")
+            return lease_alias(self, "inbox@example.test", window)
+        if label:
+            return Lease(self, address, window)
+        with self._changed:
+            key, holders = checked_address(address).lower(), self._state.holders
+            if last := holders.get(key):
+                if last.remaining > 0:
+                    raise NoFreeInbox(f"no lease: {address} is held by {last!r}")
+                if not last.settled and last.remaining + REST > 0:
+                    raise Resting(address, timedelta(seconds=last.remaining + REST))
+            holders[key] = Lease(self, address, window, label=False)
+            return holders[key]
 
     @property
     def messages(self) -> list[Mail]:
@@ -126,7 +154,7 @@ class MailServer(Source):
         return setting
 
     def _accept(self, raw: bytes, recipients: tuple[str, ...], peer_port: int) -> None:
-        mail = Mail(raw, self.now(), self.now(), self.name, "", recipients)
+        mail = Mail(raw, self.now(), self.now(), self.name, "", recipients, self.now())
         with self._outside.step("mail", "send", repr(mail.subject[:80]), peer_port), self._changed:
             self._deliver(mail)
             self._changed.notify_all()
@@ -164,6 +192,11 @@ class _Watch(Watch):
             count = self._server._count_arrived()
             self._last_look.view = count, self._server._state.ahead
             return self._since_start(count)
+
+    def delete(self, mails: list[Mail], deadline: float) -> None:
+        with self._server._changed:
+            state = self._server._state
+            state.mails = [mail for mail in state.mails if mail not in mails]
 
     def final(self) -> list[Mail]:
         with self._server._changed:

@@ -33,6 +33,10 @@ class Watch(ABC):
     def wait(self, seconds: float) -> None:
         """Return when there may be more than `arrived` last gave, or after that long."""
 
+    @abstractmethod
+    def delete(self, mails: list[Mail], deadline: float) -> None:
+        """Remove these for good, and no others. There is at least one."""
+
     def final(self) -> list[Mail] | None:
         """What has arrived and what is on its way, if the source can know that."""
         return None

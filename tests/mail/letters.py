@@ -1,16 +1,21 @@
 """Write and send mail as an application would."""
 
+import re
+import shlex
 import smtplib
 import sys
 from datetime import UTC, datetime
 from email import policy
 from email.message import EmailMessage
+from pathlib import Path
 
 import pytest
 
 from pytest_publishrace import MailNotFound
 from pytest_publishrace.mail import Mail
 from tests.mail import sender
+
+PUBLISHRACE = Path(sys.executable).with_name("publishrace")
 
 
 def letter(to, subject="Report", body="All is well.", **headers):
@@ -39,12 +44,19 @@ def send(server, to, subject="Report", **headers):
     post(server, letter(to, subject, **headers), to)
 
 
-def miss(lease, subject="Report", timeout=0):
+def miss(lease, subject="Report", timeout=0, **wanted):
     with pytest.raises(MailNotFound) as caught:
-        lease.wait_for(subject, timeout)
+        lease.wait_for(subject, timeout, **wanted)
     return caught.value
 
 
 def sending(port, subject):
     """The end of a `publishrace mail check` command line."""
     return ["--", sys.executable, "-IS", sender.__file__, str(port), subject]
+
+
+def documented(command, source):
+    """The options of the manual's example that runs this command, on another source."""
+    page = (Path(__file__).parents[2] / "docs" / "mail-check.md").read_text().replace("\\\n", "")
+    (options,) = re.findall(rf"publishrace mail check +--imap \S+ (.*) -- {command}", page)
+    return shlex.split(f"{source} {options}")

@@ -1,20 +1,19 @@
+import base64
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
 from pytest_publishrace import cli
 from pytest_publishrace.mail import Pool, credentials
-from tests.mail.letters import sending
-from tests.mail.programs import PASSWORD
+from tests.mail.letters import PUBLISHRACE, documented, sending
+from tests.mail.programs import PASSWORD, TOKEN
 
-PUBLISHRACE = Path(sys.executable).with_name("publishrace")
+LINK = "https://app.test/r/s3cr3t-t0ken?next=$(id);x"
 
 
 @pytest.fixture
@@ -63,11 +62,18 @@ def test_missed_and_the_sender_gets_no_secret(check, dovecot, inbox):
         ("--alias a@example.test --imap imaps://a:battery@127.0.0.1 -- true", "takes no login"),
         ("--alias a@example.test --imap imaps://127.0.0.1:battery -- true", "must be imaps://"),
         ("--pool a@example.test -- true", credentials.POOL_DSN),
+        ("--shared a@example.test --no-label --subject Reset -- true", "needs --pool"),
+        ("--pool a@example.test --no-label -- true", "and --subject"),
+        ("--alias a@example.test --then '' -- true", "is empty"),
+        ("--alias a@example.test --then 'true && false' -- true", "without a shell"),
+        ("--alias a@example.test --then 'open \"battery' -- true", "no closing quotation"),
+        ("--alias a@example.test --token-command false -- true", "token command failed"),
+        ("--alias a@example.test --token-command 'echo {a:battery}' -- true", "token alone"),
         ("-- true", "--alias --pool --shared"),
     ],
 )
 def test_could_not_run(check, dovecot, words, reason):
-    status, log, err = check(*dovecot.options, *words.split())
+    status, log, err = check(*dovecot.options, *shlex.split(words))
     assert (status, log[-1]["result"]) == (2, "could_not_run")
     assert reason in log[-1]["message"]
     assert reason in err
@@ -93,8 +99,56 @@ def test_a_signal_ends_the_sender_and_releases_the_inbox(dovecot, inbox, pool_ds
     assert Pool({inbox: mail_server}, pool_dsn).lease().address == inbox
 
 
+def test_a_token_comes_from_a_command(check, dovecot, inbox, monkeypatch):
+    monkeypatch.setenv(credentials.PASSWORD, "wrong")
+    printer = rf"""sh -c 'test $PUBLISHRACE_MAIL_USER = {inbox} && printf "{TOKEN}\r\n"'"""
+    options = "--alias", inbox, "--token-command", printer
+    _, log, err = check(*dovecot.options, *options, "--", "false")
+    assert log[0]["event"] == "leased"
+    assert TOKEN not in f"{log}{err}"
+
+
+@pytest.fixture
+def follow_up(check, mailpit, inbox):
+    def run(command, *options):
+        options = (
+            "--mailpit",
+            mailpit.url,
+            "--alias",
+            inbox,
+            "--then",
+            shlex.join(command),
+            *options,
+        )
+        return check(*options, *sending(mailpit.port, f"Your code is 482 913\r\n\r\n<{LINK}>"))
+
+    return run
+
+
+def test_a_follow_up_gets_the_mail_as_data_and_its_output_is_masked(follow_up, tmp_path):
+    status, log, err = follow_up(["sh", "-c", f"tee {tmp_path}/given; env | grep PUBLISHRACE_MAIL"])
+    given = json.loads((tmp_path / "given").read_text())
+    assert (status, given["links"], given["codes"]) == (0, [LINK], ["482913"])
+    assert LINK.encode() in base64.b64decode(given["raw"])
+    assert f"LABEL={log[0]['label']}" in err
+    for secret in "482 913", "482913", "s3cr3t", given["raw"]:
+        assert secret not in f"{log}{err}"
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "status", "cause"),
+    [
+        (["false"], [], 1, "follow_up_failed"),
+        (["sleep", "100"], ["--then-timeout", "0.1"], 1, "follow_up_failed"),
+        (["./absent"], [], 2, "error"),
+    ],
+)
+def test_a_failed_follow_up_fails_the_check(follow_up, command, options, status, cause):
+    got, log, _ = follow_up(command, "--delete", *options)
+    assert (got, log[-1]["cause"]) == (status, cause)
+    assert "deleted" not in [line["event"] for line in log]
+
+
 def test_the_crontab_in_the_docs_works(check, mailpit):
-    page = (Path(__file__).parents[2] / "docs" / "mail-check.md").read_text()
-    (line,) = re.findall(r"^0 \*/4 \* \* \* .*/publishrace mail check (.*) -- ", page, re.M)
-    words = shlex.split(re.sub(r"--imap \S+", f"--mailpit {mailpit.url}", line))
+    words = documented("/opt/app/send-report", f"--mailpit {mailpit.url}")
     assert check(*words, *sending(mailpit.port, "Daily report"))[0] == 0

@@ -110,6 +110,8 @@ def test_a_server_without_idle_is_polled_and_one_that_is_gone_is_no_miss(dovecot
         assert miss(lease, timeout=0.05).cause == "nothing_arrived"
         plain.put(inbox, letter(lease.address))
         assert lease.wait_for("Report", 20)
+        with pytest.raises(PublishraceError, match="no UIDPLUS"):
+            lease.delete()
         source.close()
     with pytest.raises(PublishraceError, match="ConnectionRefused"):
         lease.wait_for("Invoice", 0.2)
@@ -177,3 +179,21 @@ def test_a_silent_server_times_out(inbox, monkeypatch):
         source = Imap(programs.HOST, inbox, password=PASSWORD, port=silent.getsockname()[1])
         with pytest.raises(PublishraceError, match="timed out"):
             lease_alias(source, inbox, window=0.05)
+
+
+def test_deleting_spares_what_others_have_marked(dovecot, inbox, lease):
+    dovecot.put(inbox, letter(lease.address))
+    with dovecot.client(inbox) as client:
+        client.select_folder("INBOX")
+        client.delete_messages([1])
+        assert lease.delete() == 1
+        client.select_folder("INBOX")
+        assert client.search() == [1, 2, 3]
+
+
+def test_a_token_function_is_asked_for_each_login(dovecot, inbox):
+    with dovecot.source(inbox, token=iter([TOKEN, "expired"]).__next__) as source:
+        lease = lease_alias(source, inbox)
+        source.close()
+        with pytest.raises(PublishraceError, match="AUTHENTICATIONFAILED"):
+            lease.received()

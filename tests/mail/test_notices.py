@@ -36,3 +36,9 @@ def test_a_bounce_speaks_of_one_lease_and_hides_no_mail(place, inbox):
     assert (miss(mine).cause, miss(other).cause) == ("bounced", "nothing_arrived")
     place.deliver(letter(mine.address), mine.address)
     assert mine.assert_exactly_one(within=0).subject == "Report"
+
+
+def test_a_help_desks_reply_is_had_by_asking_for_its_address(mail_server, inbox):
+    lease = answered(mail_server, inbox, "From: help@example.test\n" + REPLIES["sieve"])
+    assert miss(lease, sender="example.test").cause == "auto_reply"
+    assert lease.wait_for(sender="help@example.test")

@@ -4,17 +4,15 @@ import itertools
 import json
 import os
 import subprocess
-import sys
 import threading
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
 from pytest_publishrace.mail import credentials, smtp
-from tests.mail.letters import letter, sending
+from tests.mail.letters import PUBLISHRACE, letter, sending
 from tests.mail.programs import PASSWORD
 
 RUNS = 20
@@ -61,7 +59,7 @@ def test_each_run_matches_its_own_message_and_no_other(request, dovecot, inbox, 
         dovecot.put(each, *leftovers)
 
     provider = Provider(dovecot, batch=len(inboxes) if mode == "pool" else RUNS)
-    check = [Path(sys.executable).with_name("publishrace"), "mail", "check", *dovecot.options]
+    check = [PUBLISHRACE, "mail", "check", *dovecot.options]
     check += [f"--{mode}", ",".join(inboxes), "--subject", "Report", "--pool-wait", "150"]
     token = "" if mode == "alias" else " {label}"
     with closing(smtp.Listener(provider.accept, None)) as relay, ExitStack() as stack:

@@ -123,7 +123,7 @@ def test_other_peoples_mail_is_not_quoted(place, inbox, caplog, subject, cause):
         place.deliver(letter(to, "Salary review"), to)
     error = miss(lease, subject)
     assert error.cause == cause
-    assert caplog.records[-1].unrelated == (0 if subject else 2)
+    assert caplog.records[-1].unrelated == (1 if subject else 2)
     assert not re.search("Salary|payroll", str(error) + caplog.text)
 
 
@@ -139,3 +139,39 @@ def test_frozen_time_neither_moves_mail_nor_stops_a_wait(place, inbox):
         assert (
             abs(lease.wait_for("Report", 0).received_at - datetime.now(UTC)).total_seconds() < 170
         )
+
+
+def test_a_label_in_the_body_a_sender_and_a_text(place, inbox):
+    mine, theirs = lease_shared(place.source, inbox), lease_shared(place.source, inbox)
+    for lease in theirs, mine:
+        place.deliver(letter(inbox, "Reset", f"Open\nhttp://a.test/r?run={lease.label}"), inbox)
+    mail = mine.assert_exactly_one("Reset", 0, sender="App@example.test", body="Open http://a.test")
+    assert mail.links == [f"http://a.test/r?run={mine.label}"]
+    for wanted, cause in (
+        ({"sender": "pp@example.test"}, "other_sender"),
+        ({"body": "Shut"}, "other_body"),
+    ):
+        mine.assert_no_mail(within=0, **wanted)
+        assert mine.received(**wanted) == []
+        assert miss(mine, "Reset", **wanted).cause == cause
+
+
+def test_an_account_may_have_an_old_alias_as_its_address(place, inbox):
+    account = lease_alias(place.source, inbox).address
+    lease = lease_shared(place.source, account)
+    place.deliver(letter(account, body=f"Hello {account}"), account)
+    assert miss(lease).cause == "no_label"
+    place.deliver(letter(account, body=f"Hello {account}, {lease.label}"), account)
+    assert lease.assert_exactly_one(within=0)
+
+
+def test_only_the_leases_matching_mail_is_deleted(place, inbox):
+    mine, theirs = lease_alias(place.source, inbox), lease_alias(place.source, inbox)
+    place.deliver(letter(theirs.address), theirs.address)
+    assert mine.delete() == 0
+    for subject in "Report", "Welcome", "Report":
+        place.deliver(letter(mine.address, subject), mine.address)
+    assert mine.delete("Report") == 2
+    assert [mail.subject for mail in mine.received()] == ["Welcome"]
+    stored = [m for m in place.source.nearby(0) if m.recipients & {mine.address, theirs.address}]
+    assert sorted(mail.subject for mail in stored) == ["Report", "Welcome"]
