@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
 
+from pytest_publishrace.contract.login import Logins
 from pytest_publishrace.contract.target import Extras, Settings, Target
 from pytest_publishrace.mail import MailServer
 from pytest_publishrace.orchestrator import Orchestrator
@@ -81,3 +82,4 @@ class Stage:
         )
         self._running.callback(self.target.stop)
         self.target.start(self.settings)
+        self.logins = Logins(self.db.connect())

@@ -116,7 +116,7 @@ class Extras:
     clean_up: Callable[[], None] | None = None
     """Run the job that clears away dead builds, if that is not part of a publish (rule 9)."""
     advance: Callable[[Any, timedelta], None] | None = None
-    """(race_db, delta): let time pass, in place of `race_db.advance(delta)`."""
+    """(race_db, delta): let time pass, in place of making the stored times older."""
     reset: Callable[[], None] | None = None
     """Forget in-memory state. Called before each run of a race, and when an owner dies."""
     log: Callable[[], str] | None = None

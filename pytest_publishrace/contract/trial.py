@@ -10,7 +10,14 @@ from typing import Any, Self, TypeVar
 from pytest_publishrace.contract.database import end_sessions, lock_holders
 from pytest_publishrace.contract.sizes import Sizes
 from pytest_publishrace.contract.stage import Stage
-from pytest_publishrace.contract.target import ACCEPTED, Answer, Status
+from pytest_publishrace.contract.target import (
+    ACCEPTED,
+    FAILED,
+    IN_PROGRESS,
+    SLUG_TAKEN,
+    Answer,
+    Status,
+)
 from pytest_publishrace.contract.waiting import eventually, expect, in_background
 from pytest_publishrace.errors import Inconclusive, PublishraceError, RaceFound
 from pytest_publishrace.orchestrator import Deploy
@@ -55,6 +62,8 @@ class Trial:
         self._standing_locks = lock_holders(stage.db)
 
     def __enter__(self) -> Self:
+        if not self.extras.advance:
+            self.stage.logins.find(self.new_app, self._visit)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -85,8 +94,9 @@ class Trial:
 
     def new_app(self, slug: str | None = None, owner: str | None = None) -> App:
         name = f"app-{next(self.stage.numbers)}"
-        creating = self.start(self.target.create_project, name, owner or f"{name}@example.test")
-        return App(self.result(creating, "Creating a project"), slug or name)
+        with self.stage.logins.creating():
+            creating = self.start(self.target.create_project, name, owner or f"{name}@example.test")
+            return App(self.result(creating, "Creating a project"), slug or name)
 
     def status(self, app: App) -> Status:
         asking = self.start(self.target.status, app.project)
@@ -200,7 +210,19 @@ class Trial:
         if self.extras.advance:
             self.extras.advance(self.stage.db, delta)
         else:
-            self.stage.db.advance(delta)
+            self.stage.logins.advance(delta)
+
+    def _visit(self, app: App) -> None:
+        """Do all that a user does with an app. Raises if that is refused."""
+        try:
+            self.status(app)
+            build = self.try_to_begin(app, "A publish")
+            if isinstance(build, Build):
+                self.outcome(build)
+            else:
+                expect(build.outcome in (IN_PROGRESS, SLUG_TAKEN, FAILED), str(build))
+        finally:
+            self.race.settle()
 
     def silence(self, *builds: Build) -> None:
         """Make the owners dead to the world: they hang, and lose any lock that they hold."""

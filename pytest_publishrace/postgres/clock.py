@@ -1,5 +1,7 @@
 """Lets time pass by making what is stored older."""
 
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -11,6 +13,14 @@ from pytest_publishrace.postgres.clock_types import Ageing
 from pytest_publishrace.postgres.publications import unpublishing
 from pytest_publishrace.postgres.quiet import Connection, oid_array, run
 
+Column = tuple[str, str]
+"""A table and one of its columns."""
+Times = dict[Column, dict[str, str | None]]
+"""What each column that can hold a time has in each row, by the row's key."""
+Cells = Mapping[Column, Collection[str]]
+"""Some rows' keys, for each column."""
+
+_DAY = timedelta(days=1)
 _LOCKED_TABLES = f"""
     SELECT relation FROM pg_locks
     WHERE pid IS DISTINCT FROM pg_backend_pid() AND database = {quiet.THIS_DATABASE}
@@ -27,7 +37,8 @@ _COLUMNS = f"""
                    WHEN relkind = 'r' THEN pg_relation_size(oid) > 0 END)
     SELECT oid, oid::regclass, relkind, quote_ident(attname), atttypid, EXISTS (
         SELECT FROM pg_index WHERE indrelid = attrelid AND (indisunique OR indisexclusion)
-        AND (attnum = ANY (indkey) OR indexprs IS NOT NULL)), attgenerated
+        AND (attnum = ANY (indkey) OR indexprs IS NOT NULL)), attgenerated, EXISTS (
+        SELECT FROM pg_index WHERE indrelid = attrelid AND indisprimary AND attnum = ANY (indkey))
     FROM tables JOIN pg_attribute ON attrelid = oid AND attnum > 0 AND NOT attisdropped
     ORDER BY attrelid, attnum"""
 _PARTITIONS = """
@@ -45,7 +56,28 @@ class _Table:
     keyed: bool
     """A time may be part of a unique key or choose the partition."""
     columns: list[str] = field(default_factory=list)
+    primary: list[str] = field(default_factory=list)
+    times: list[str] = field(default_factory=list)
     older: dict[str, str] = field(default_factory=dict)
+    moving: dict[str, str] = field(default_factory=dict)
+    """For each column of `older`, a condition on the rows in which it changes."""
+
+    @property
+    def key(self) -> str:
+        """Names a row, whatever becomes of its times."""
+        is_steady = self.primary and set(self.primary).isdisjoint(self.times)
+        parts = self.primary if is_steady else [c for c in self.columns if c not in self.times]
+        return f"hashtextextended(ROW({', '.join(parts)})::text, 0)"
+
+    def spare(self, cells: Cells) -> None:
+        for column, older in self.older.items():
+            if keys := cells.get((self.name, column)):
+                moves = f"{self.key} <> ALL ('{{{','.join(keys)}}}'::bigint[])"
+                self.older[column] = f"CASE WHEN {moves} THEN {older} ELSE {column} END"
+                self.moving[column] += f" AND {moves}"
+
+    def select(self) -> str:
+        return f"SELECT {self.key}, {', '.join(self.times)} FROM {self._source()}"
 
     def update(self) -> str:
         changes = ", ".join(f"{column} = {older}" for column, older in self.older.items())
@@ -64,28 +96,38 @@ class _Table:
 
     def _unlocked(self) -> str:
         # The weaker lock gets past rows that are held only because another row refers to them.
-        rows = f"""FROM {self._source()} WHERE num_nonnulls({", ".join(self.older)}) > 0
+        rows = f"""FROM {self._source()} WHERE {" OR ".join(self.moving.values())}
                    FOR {"UPDATE" if self.keyed else "NO KEY UPDATE"} SKIP LOCKED"""
         if self.partitioned:
             return f"(tableoid, ctid) IN (SELECT tableoid, ctid {rows})"
         return f"ctid = ANY (ARRAY(SELECT ctid {rows}))"
 
 
-def advance(conn: Connection, delta: timedelta) -> None:
+def advance(conn: Connection, delta: timedelta, spared: Cells | None = None) -> None:
     """Make every stored timestamp `delta` older, and every date its whole days older.
 
-    Rows and tables that another transaction has locked stay as they are.
+    The `spared` cells stay as they are, and so do rows and tables that others have locked.
     """
     if not isinstance(delta, timedelta):
         raise PublishraceError(f"advance() takes a datetime.timedelta, not {delta!r}.")
     if delta < timedelta(0):
         raise PublishraceError(f"advance() cannot turn time back, and was given minus {-delta}.")
-    purpose = f"make the stored timestamps {delta} older"
-    settings = quiet.set_all(quiet.working_settings(conn), local=True)
-    with quiet.explaining(conn, purpose), quiet.transaction(conn, settings):
+    _shift(conn, delta, spared or {})
+
+
+def make_older(conn: Connection, cells: Cells, delta: timedelta) -> None:
+    """Move these times alone. A negative `delta` makes them younger."""
+    others = {c: rows.keys() - cells.get(c, ()) for c, rows in stored_times(conn).items()}
+    _shift(conn, delta, others)
+
+
+def _shift(conn: Connection, delta: timedelta, spared: Cells) -> None:
+    with _working(conn, f"make the stored timestamps {delta} older"):
         tables = _tables_with_times(conn, delta) if delta else []
         if not tables:
             return
+        for table in tables:
+            table.spare(spared)
         run(conn, "SAVEPOINT s")
         try:
             # Only a replica can change a key without the change cascading.
@@ -94,6 +136,25 @@ def advance(conn: Connection, delta: timedelta) -> None:
         except psycopg.IntegrityError:
             run(conn, "ROLLBACK TO s")
             _write(conn, tables, tables, [t.reinsert() if t.keyed else t.update() for t in tables])
+
+
+def stored_times(conn: Connection, columns: Collection[Column] | None = None) -> Times:
+    """Those of these columns, or else of all."""
+    times: Times = {}
+    with _working(conn, "read the stored timestamps"):
+        for table in _tables_with_times(conn, _DAY):
+            named = {at: (table.name, column) for at, column in enumerate(table.times, 1)}
+            wanted = {at: one for at, one in named.items() if columns is None or one in columns}
+            rows = run(conn, table.select()) if wanted else []
+            times |= {one: {row[0]: row[at] for row in rows} for at, one in wanted.items() if rows}
+    return times
+
+
+@contextmanager
+def _working(conn: Connection, purpose: str) -> Iterator[None]:
+    settings = quiet.set_all(quiet.working_settings(conn), local=True)
+    with quiet.explaining(conn, purpose), quiet.transaction(conn, settings):
+        yield
 
 
 def _write(
@@ -111,9 +172,9 @@ def _write(
 
 def _tables_with_times(conn: Connection, delta: timedelta) -> list[_Table]:
     locked = {oid for (oid,) in run(conn, _LOCKED_TABLES)}
-    ageing = Ageing(conn, delta)
+    ageing, by_a_day = Ageing(conn, delta), Ageing(conn, _DAY)
     tables: dict[str, _Table] = {}
-    for oid, name, kind, column, type_oid, is_key, generated in run(
+    for oid, name, kind, column, type_oid, is_key, generated, is_primary in run(
         conn, _COLUMNS.format(locked=oid_array(locked))
     ):
         if oid not in tables:
@@ -121,7 +182,10 @@ def _tables_with_times(conn: Connection, delta: timedelta) -> list[_Table]:
             tables[oid] = _Table(name, kind == "p", members, keyed=kind == "p")
         table, older = tables[oid], ageing.older(column, type_oid)
         table.keyed |= is_key == "t" and bool(older or generated)
+        table.primary += [column] * (is_primary == "t")
         if not generated:
             table.columns.append(column)
-            table.older |= {column: older} if older else {}
+            table.times += [column] * bool(older or by_a_day.older(column, type_oid))
+            if older:
+                table.older[column], table.moving[column] = older, f"num_nonnulls({column}) > 0"
     return [t for t in tables.values() if t.older and locked.isdisjoint(t.members)]

@@ -23,7 +23,8 @@ class Ageing:
     def __init__(self, conn: Connection, delta: timedelta) -> None:
         self._describe = cache(lambda oid: run(conn, _TYPE.format(oid)))
         # A date has no hours to lose.
-        self._steps = {_DATE: str(delta.days)} if delta.days else {}
+        days = delta.days if delta.days >= 0 else -(-delta).days
+        self._steps = {_DATE: str(days)} if days else {}
         seconds = f"{delta.days} days {delta.seconds}.{delta.microseconds:06} seconds"
         self._steps |= dict.fromkeys([_TIMESTAMP, _TIMESTAMPTZ], f"interval '{seconds}'")
 

@@ -12,7 +12,7 @@ from pytest_publishrace.race.api import Race
 
 @pytest.fixture
 def verdicts(_publishrace_server):
-    """Run the cases whose name has all the words, and yield (name, failure or None) for each."""
+    """Run the cases whose name has all the patterns, and yield (name, failure or None) for each."""
 
     def run(target, *words, publishers=3, stories=20, without=None):
         sizes = Sizes(publishers, rounds=2, budget=900, stories=stories)
@@ -20,7 +20,9 @@ def verdicts(_publishrace_server):
         for case in all_cases():
             if without and re.search(without, case.name):
                 continue
-            if all(word in case.name for word in words) and not case.reason_to_skip(stage.extras):
+            if all(re.search(word, case.name) for word in words) and not case.reason_to_skip(
+                stage.extras
+            ):
                 stage.run_at(case.pace)
                 try:
                     with (

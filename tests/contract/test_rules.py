@@ -52,7 +52,7 @@ def test_every_rule_has_a_check_and_a_faulty_publisher():
 def test_a_rule_catches_its_fault(verdicts, name):
     variant, words = CAUGHT[name]
     target = getattr(broken, name)()
-    _, failure = next(verdicts(target, f"rule_{name[1:3]}", variant))
+    _, failure = next(verdicts(target, f"rule_{name[1:3]}", re.escape(variant)))
     assert isinstance(failure, AssertionError)
     assert words in str(failure)
 
