@@ -148,10 +148,11 @@ def reference(folder):
 
 
 def node(folder):
-    service = FIXTURES / "services" / "node"
+    service = FIXTURES / "services" / "drizzle"
     if not (service / "node_modules").exists():
         subprocess.run(["npm", "install", "--no-audit", "--no-fund"], cwd=service, check=True)
-    contract("the Node service", service / "publishrace.toml", folder)
+    subprocess.run(["npm", "run", "--silent", "build"], cwd=service, check=True)
+    contract("the Drizzle service", service / "publishrace.toml", folder)
 
 
 def main():

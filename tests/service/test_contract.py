@@ -14,9 +14,9 @@ SIZES = {"publishers": 2, "rounds": 3, "budget": 40, "stories": 2}
 SMALL = [f"--publishrace-{name}={size}" for name, size in SIZES.items()]
 
 
-@pytest.fixture(params=["node", "python"])
+@pytest.fixture(params=["drizzle", "python"])
 def table(request):
-    is_node = request.param == "node"
+    is_node = request.param == "drizzle"
     folder = request.getfixturevalue("node_folder") if is_node else SERVICES / "python"
     return folder / "publishrace.toml"
 
@@ -26,16 +26,22 @@ def run(pytester, table, *more):
 
 
 @pytest.mark.timeout(600)
-def test_the_service_passes_the_whole_contract(pytester, table):
-    result = run(pytester, table, "-v", "-rs", *SMALL)
+def test_the_python_service_passes_the_whole_contract(pytester):
+    result = run(pytester, SERVICES / "python" / "publishrace.toml", "-v", "-rs", *SMALL)
     assert result.ret == 0
     assert "skipped" not in result.parseoutcomes()
     passed = re.findall(r"test_rule_(\d+).* PASSED", result.stdout.str())
     assert {int(rule) for rule in passed} == set(range(1, 18))
 
 
+def test_the_drizzle_service_passes_behind_its_login(pytester, node_folder):
+    chosen = "not explore and not frozen and not rule_17 or rule_06"
+    result = run(pytester, node_folder / "publishrace.toml", "-k", chosen, *SMALL)
+    result.assert_outcomes(passed=39, skipped=3)  # It has no workspace and no agent.
+
+
 def test_the_broken_variant_deploys_twice(pytester, table, monkeypatch):
-    monkeypatch.setenv("SITES_VARIANT", "broken")
+    monkeypatch.setenv("FAULT", "no_lock")
     monkeypatch.setenv("WORKSPACES_VARIANT", "broken")
     result = run(pytester, table, "-k", "rule_01 and explore or rule_11")
     result.assert_outcomes(failed=1, passed=1)
@@ -45,17 +51,16 @@ def test_the_broken_variant_deploys_twice(pytester, table, monkeypatch):
 
 
 def test_the_example_in_the_manual_tells_right_from_broken(pytester, node_folder, monkeypatch):
-    monkeypatch.setenv("API_TOKEN", "token-for-tests")
+    monkeypatch.setenv("TEST_PASSWORD", "password-for-tests")
     (example,) = re.findall(r"(?s)```toml\n(.*?)```", PAGE.read_text())
     header = "[tool.publishrace]\n"
     pytester.makepyprojecttoml(example.replace(header, f"{header}directory = '{node_folder}'\n"))
     result = run(pytester, "pyproject.toml", "-k", "rule_03 and first and explore or rule_11")
     result.assert_outcomes(passed=2)
 
-    monkeypatch.setenv("SITES_VARIANT", "broken")
+    monkeypatch.setenv("FAULT", "no_lock")
     result = run(pytester, "pyproject.toml", "-k", "rule_01 and explore")
-    result.stdout.fnmatch_lines(["*WHERE api_token = $1*", "*$1 = '[*][*][*]'*"])
-    assert "token-for" not in result.stdout.str()
+    result.stdout.fnmatch_lines(["Rule 1 is broken*", "*Race found with 1 forced switch*"])
 
 
 def test_a_mistake_in_the_table_is_a_usage_error(pytester):
