@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from typing import Any, Protocol, Self
 
+from pytest_publishrace.app.variables import Settings as Settings
 from pytest_publishrace.orchestrator.routes import Routes
 
 ACCEPTED = "accepted"
@@ -15,22 +16,6 @@ IN_PROGRESS = "publish_in_progress"
 SLUG_TAKEN = "slug_taken"
 WAIT = "wait"
 """For agents only: told to wait for the running build."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What the application is started with. Times are in seconds."""
-
-    database_url: str = field(repr=False)
-    """An empty database."""
-    orchestrator_url: str
-    heartbeat_interval: float
-    stale_after: float
-    """Silence for this long counts as the owner's death."""
-    orchestrator_timeout: float
-    """How long to wait for a build before giving it up."""
-    smtp_host: str
-    smtp_port: int
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Run a user's command: with no shell, none of our secrets, and a time limit."""
 
-import os
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import IO, NoReturn
 
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail import credentials
+from pytest_publishrace.processes import Process
 
 Stream = IO[bytes] | int
 _STANDARD_ERROR = 2
@@ -40,14 +40,7 @@ def run(
         # Stopping inside Popen would lose the child, so a signal waits until it can be killed.
         with _on_signals(lambda number, _: caught.append(number)):
             try:
-                child = subprocess.Popen(
-                    command,
-                    env=environment,
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
-                    process_group=0,
-                )
+                child = Process(command, environment, stdin=stdin, stdout=stdout, stderr=stderr)
             except OSError as error:
                 raise PublishraceError(
                     f"cannot start the {name} command: {error.strerror}"
@@ -55,10 +48,9 @@ def run(
             cleanup.callback(_kill, child)
         for number in caught:
             signal.raise_signal(number)
-        try:
-            status = child.wait(max(timeout, 0))
-        except subprocess.TimeoutExpired:
-            raise Failed(f"the {name} command outlasted {limit}, and was killed") from None
+        status = child.finish(max(timeout, 0))
+    if status is None:
+        raise Failed(f"the {name} command outlasted {limit}, and was killed")
     if status:
         raise Failed(f"the {name} command failed with status {status}")
 
@@ -74,11 +66,9 @@ def stopped_by_signals() -> Iterator[None]:
         yield
 
 
-def _kill(child: subprocess.Popen[bytes]) -> None:
-    if child.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+def _kill(child: Process) -> None:
+    if child.returncode is None:  # one that has ended may have left a delivery running
+        child.kill_family()
 
 
 @contextmanager

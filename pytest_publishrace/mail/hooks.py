@@ -11,9 +11,10 @@ from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail import children, mime
 from pytest_publishrace.mail.filter import Cause
 from pytest_publishrace.mail.lease import Lease
-from pytest_publishrace.mail.masking import MASK, without
+from pytest_publishrace.mail.masking import without
 from pytest_publishrace.mail.message import Mail
 from pytest_publishrace.mail.miss import CheckFailed
+from pytest_publishrace.masking import MASK
 
 MAIL_FORMAT = 1
 _TOKEN_TIME = 30

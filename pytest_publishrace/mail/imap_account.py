@@ -16,6 +16,7 @@ from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail import credentials
 from pytest_publishrace.mail.source import Unreachable
 from pytest_publishrace.mail.tls import CaFile, verifying_context
+from pytest_publishrace.masking import hide
 
 T = TypeVar("T")
 Security = Literal["tls", "starttls", "none"]
@@ -113,9 +114,7 @@ class Account:
             raise PublishraceError(f"IMAP {self.name} takes only ASCII names and passwords")
 
     def _explain(self, error: BaseException) -> PublishraceError:
-        said = str(error)
-        for secret in self._sent:
-            said = said.replace(secret, "***")
+        said = hide(str(error), self._sent)
         text = f"IMAP {self.name}: {type(error).__name__} {said!r}"
         if isinstance(error, ssl.SSLCertVerificationError):
             return PublishraceError(f"{text}. To trust a private authority, give its CA file.")

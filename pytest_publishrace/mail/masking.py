@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-MASK = "***"
+from pytest_publishrace.masking import MASK, hide
+
 _WORDS = re.compile(r"[a-z]{1,12}(?:[/_-][a-z]{1,12})*/?")
 _SHAPES = re.compile(
     r"""
@@ -30,8 +31,7 @@ def without(text: str, links: Iterable[str] = (), codes: Iterable[str] = ()) -> 
     paths |= {unquote(path) for path in paths}
     tokens = {word for path in paths for word in re.split(r"[/?#&=]", path)}
     secrets = [each for each in paths | tokens if len(each) >= 6 and not _WORDS.fullmatch(each)]
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, MASK)
+    text = hide(text, secrets)
     for code in codes:
         text = re.sub(r"[\s-]*".join(map(re.escape, code.replace("-", ""))), MASK, text)
     return text

@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pytest_publishrace import templates
 from pytest_publishrace.errors import PublishraceError
 
-PLACEHOLDER = re.compile(r"\{(\w+)\}")
 WRITES = ("POST", "PUT", "PATCH")
 USUAL_APP_KEYS = ("app", "slug", "app_name", "appName", "app_id", "appId", "project", "name")
 
@@ -56,8 +56,9 @@ class Reply:
         if not isinstance(self.status, int) or not 200 <= self.status <= 599:
             raise PublishraceError(f"a reply's status must be 200 to 599, not {self.status!r}")
 
-    def filled(self, **values: object) -> "Reply":
-        return Reply(self.status, _fill(self.body, values), _fill(dict(self.headers), values))
+    def filled(self, **values: str) -> "Reply":
+        body, headers = templates.fill_json([self.body, dict(self.headers)], values)
+        return Reply(self.status, body, headers)
 
     @property
     def content(self) -> bytes:
@@ -93,7 +94,7 @@ class Routes:
         for route in (self.deploy, self.poll, *self.other):
             if route is not None:
                 _pattern(route)
-        if self.poll is not None and "{id}" not in self.poll:
+        if self.poll is not None and "id" not in templates.names(self.poll):
             raise PublishraceError(f"the poll route {self.poll!r} needs {{id}} in its path")
         if self.app is not None and not re.fullmatch(r"(path|query|body)(\.[^.]+)+", self.app):
             raise PublishraceError(
@@ -125,24 +126,11 @@ class Routes:
 @cache
 def _pattern(route: str) -> re.Pattern[str]:
     shape = re.fullmatch(r"\s*([A-Za-z]+)\s+(/[^\s?]*)\s*", route)
-    names = PLACEHOLDER.findall(route)
+    names = templates.names(route)
     if not shape or len(set(names)) < len(names) or not all(map(str.isidentifier, names)):
         raise PublishraceError(
             f"{route!r} is not a route; write a method and a path without a query, "
             'such as "POST /apps/{app}/deploys"'
         )
-    pieces = PLACEHOLDER.split(shape[2].rstrip("/"))
-    path = (
-        f"(?P<{piece}>[^/]+)" if at % 2 else re.escape(piece) for at, piece in enumerate(pieces)
-    )
-    return re.compile(f"{shape[1].upper()} {''.join(path)}/?")
-
-
-def _fill(template: Any, values: Mapping[str, object]) -> Any:
-    if isinstance(template, dict):
-        return {key: _fill(value, values) for key, value in template.items()}
-    if isinstance(template, list):
-        return [_fill(value, values) for value in template]
-    if isinstance(template, str):
-        return PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), template)
-    return template
+    path = templates.as_pattern(shape[2].rstrip("/"), "[^/]+")
+    return re.compile(f"{shape[1].upper()} {path}/?")

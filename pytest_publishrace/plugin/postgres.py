@@ -76,7 +76,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if _SERVER in item.config.stash:
-        from pytest_publishrace.postgres.passwords import scrub
+        from pytest_publishrace.masking import scrub
 
         # xdist carries a report's attributes to the process that writes the summary.
         vars(report)["publishrace_server"] = item.config.stash[_SERVER]

@@ -10,12 +10,13 @@ import pytest
 
 RUNNER = """
 import os, pathlib, signal, sys
-from pytest_publishrace.contract.http import process
+from pytest_publishrace import processes
+from pytest_publishrace.app import commands
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-process.GRACE = 0.2
-with process.new_output() as out:
-    with process.running(["/bin/sh", "-c", sys.argv[1]], pathlib.Path(), os.environ, out, out):
+processes.GRACE = 0.2
+with commands.new_output() as out:
+    with commands.running(["/bin/sh", "-c", sys.argv[1]], pathlib.Path(), os.environ, out, out):
         print(flush=True)
         sys.stdin.read()
 """

@@ -6,7 +6,9 @@ import httpx
 import psycopg
 import pytest
 
-from pytest_publishrace.contract.http import templates
+from pytest_publishrace import templates
+from pytest_publishrace.app.placeholders import fill_command, fill_sql
+from pytest_publishrace.orchestrator import Reply
 
 AWKWARD = ["a b", "it's", '"', "$(echo x) `y` $HOME; *", "\\", "../?#&%2F", "..", "{v}", "é\n"]
 awkward = pytest.mark.parametrize("value", AWKWARD)
@@ -23,7 +25,7 @@ def test_a_value_stays_one_segment_of_a_url(value):
 @awkward
 @pytest.mark.parametrize("word", ["'<{v}>'", '"<{v}>"', r"\<{v}\>"])
 def test_a_value_stays_one_word_of_a_command(value, word):
-    arguments, variables = templates.fill_command(f"printf '%s|' {word} \"${{A}}\"", {"v": value})
+    arguments, variables = fill_command(f"printf '%s|' {word} \"${{A}}\"", {"v": value})
     printed = subprocess.check_output(arguments, env={**variables, "A": "own"}).decode()
     assert printed == f"<{value}>|own|"
 
@@ -32,7 +34,7 @@ def test_a_value_stays_a_string_in_sql(address):
     sql = "SELECT {v}, -- it's\n '<{v}>', 'it''s {v}', '{{v}}'"
     with psycopg.connect(**address.keywords()) as connection:
         for value in AWKWARD:
-            row = connection.execute(templates.fill_sql(sql, {"v": value})).fetchone()
+            row = connection.execute(fill_sql(sql, {"v": value})).fetchone()
             assert row == (value, f"<{value}>", f"it's {value}", "{v}")
 
 
@@ -41,3 +43,9 @@ def test_json_keeps_types_and_other_braces():
     assert json.dumps(templates.fill_json(template, {"id": 7})) == json.dumps(
         {"id": 7, "in": ["#7", 1, True], "query": "{ app { id } } {id}"}
     )
+
+
+def test_an_orchestrators_reply_has_the_same_escape():
+    reply = Reply(200, {"a": ["{id}", "{{id}}", "{other}", None]}, {"Link": "{{url}} {url}"})
+    filled = reply.filled(id="7", url="here")
+    assert filled == Reply(200, {"a": ["7", "{id}", "{other}", None]}, {"Link": "{url} here"})

@@ -5,6 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_publishrace.app.orchestrator import read_routes
+from pytest_publishrace.app.placeholders import checked, placeholders
+from pytest_publishrace.app.steps import Command, Request, Step, read_command, read_steps
+from pytest_publishrace.app.table import Entry, read_file
+from pytest_publishrace.app.variables import SERVICE_NAMES, durations
 from pytest_publishrace.contract.http.endpoints import (
     AGENT_OUTCOMES,
     PUBLISH_OUTCOMES,
@@ -13,11 +18,6 @@ from pytest_publishrace.contract.http.endpoints import (
     read_publish,
     read_status,
 )
-from pytest_publishrace.contract.http.orchestrator import read_routes
-from pytest_publishrace.contract.http.steps import Command, Request, Step, read_command, read_steps
-from pytest_publishrace.contract.http.table import Entry, read_file
-from pytest_publishrace.contract.http.templates import checked, placeholders
-from pytest_publishrace.contract.http.variables import SERVICE_NAMES, durations
 from pytest_publishrace.contract.rules import RULES
 from pytest_publishrace.contract.target import Extras
 from pytest_publishrace.errors import PublishraceError

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from pytest_publishrace.contract.http.replies import (
+from pytest_publishrace.app.replies import (
     Condition,
     Place,
     Reply,
@@ -11,8 +11,8 @@ from pytest_publishrace.contract.http.replies import (
     read_place,
     text_of,
 )
-from pytest_publishrace.contract.http.steps import REQUEST_KEYS, Request, read_request
-from pytest_publishrace.contract.http.table import Entry
+from pytest_publishrace.app.steps import REQUEST_KEYS, Request, read_request
+from pytest_publishrace.app.table import Entry
 from pytest_publishrace.contract.target import (
     ACCEPTED,
     FAILED,

@@ -12,17 +12,18 @@ from typing import Any
 import psycopg
 from psycopg.rows import dict_row
 
-from pytest_publishrace.contract.http import templates
-from pytest_publishrace.contract.http.client import Client
+from pytest_publishrace import templates
+from pytest_publishrace.app.client import Client
+from pytest_publishrace.app.commands import Output, new_output, running
+from pytest_publishrace.app.placeholders import fill_command, fill_sql
+from pytest_publishrace.app.replies import Reply
+from pytest_publishrace.app.steps import Command, Request, Sql, Step
+from pytest_publishrace.app.variables import Settings, service_values
 from pytest_publishrace.contract.http.config import Config
-from pytest_publishrace.contract.http.process import Output, Process, new_output, running
-from pytest_publishrace.contract.http.replies import Reply
-from pytest_publishrace.contract.http.secrets import Secrets
-from pytest_publishrace.contract.http.steps import Command, Request, Sql, Step
-from pytest_publishrace.contract.http.templates import Values
-from pytest_publishrace.contract.http.variables import service_values
-from pytest_publishrace.contract.target import Settings
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.masking import conceal_named, conceal_token, scrub_output
+from pytest_publishrace.processes import Process
+from pytest_publishrace.templates import Values
 
 __tracebackhide__ = True  # A traceback shows arguments, and these hold passwords.
 
@@ -51,11 +52,10 @@ class Service:
             **dict.fromkeys(("no_proxy", "NO_PROXY"), _no_proxy()),
             **{name: templates.fill(text, self.values) for name, text in config.env.items()},
         }
-        self._secrets = Secrets()
-        self._secrets.add_named({**self._env, **self.values})
+        conceal_named({**self._env, **self.values})
         for value in outer.values():
-            self._secrets.add(value)
-        self._client = Client(f"http://{config.host}:{port}", self._secrets)
+            conceal_token(value)
+        self._client = Client(f"http://{config.host}:{port}")
         stack.callback(self._client.close)
 
     def start(self) -> None:
@@ -77,7 +77,7 @@ class Service:
         lines, recent = [self._output.take().rstrip()], self._client.recent
         if recent:
             lines += ["", "The last requests:", *(recent.popleft() for _ in range(len(recent)))]
-        return self._secrets.hide("\n".join(lines).strip())
+        return scrub_output("\n".join(lines).strip())
 
     def run(self, steps: Sequence[Step], more: Values) -> dict[str, Any]:
         """Returns `more` and what the steps saved."""
@@ -88,7 +88,7 @@ class Service:
                 saved[name] = place.read(reply)
                 if saved[name] is None:
                     raise self._error(f"{place.key}: there is no {place} in {reply.summary}")
-            self._secrets.add_named(saved)
+            conceal_named(saved)
         return saved
 
     def send(self, request: Request, more: Values, patient: bool = False) -> Reply:
@@ -108,7 +108,7 @@ class Service:
                     raise self._error(f"{step.key} was refused: {reply.summary}")
                 return reply
             case Sql(text, has_placeholders):
-                filled = templates.fill_sql(text, values) if has_placeholders else text
+                filled = fill_sql(text, values) if has_placeholders else text
                 return self._query(step.key, filled)
             case Command():
                 return self._command(step.key, step.action, values)
@@ -130,7 +130,7 @@ class Service:
     def _command(self, key: str, command: Command, values: Values) -> Reply:
         with new_output() as output:
             with self._spawn(key, command, values, output) as process:
-                code = process.wait(self._config.timeout)
+                code = process.finish(self._config.timeout)
             printed = output.take().strip()
         if code != 0:
             late = f"did not end within {self._config.timeout:g} s (`timeout`)"
@@ -143,7 +143,7 @@ class Service:
 
     @contextmanager
     def _spawn(self, key: str, command: Command, values: Values, out: Output) -> Iterator[Process]:
-        arguments, variables = templates.fill_command(command.line, values)
+        arguments, variables = fill_command(command.line, values)
         env = {**self._env, **variables}
         with ExitStack() as stack:
             try:
@@ -169,7 +169,7 @@ class Service:
     def _error(self, problem: str) -> PublishraceError:
         if output := self._output.take().rstrip():
             problem += f"\nThe service's output:\n{output}"
-        return PublishraceError(self._secrets.hide(problem))
+        return PublishraceError(scrub_output(problem))
 
 
 def _free_port(config: Config) -> int:

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pytest_publishrace.app.replies import MISSING, Place, Reply
+from pytest_publishrace.app.steps import Request, Step
+from pytest_publishrace.app.variables import durations
 from pytest_publishrace.contract.http.config import Config, read_config
 from pytest_publishrace.contract.http.endpoints import PublishEndpoint
-from pytest_publishrace.contract.http.replies import MISSING, Place, Reply
 from pytest_publishrace.contract.http.service import Service
-from pytest_publishrace.contract.http.steps import Request, Step
-from pytest_publishrace.contract.http.variables import durations
 from pytest_publishrace.contract.target import Answer, Settings, Status
 from pytest_publishrace.errors import PublishraceError
 

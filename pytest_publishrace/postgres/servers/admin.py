@@ -8,8 +8,8 @@ import psycopg
 from psycopg import pq, sql
 
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.masking import scrub
 from pytest_publishrace.postgres.address import Address
-from pytest_publishrace.postgres.passwords import scrub
 from pytest_publishrace.postgres.servers import programs
 from pytest_publishrace.postgres.servers.binaries import OLDEST
 

@@ -17,8 +17,9 @@ from testcontainers.core.container import DockerContainer
 from testcontainers.core.docker_client import DockerClient
 
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.masking import scrub
 from pytest_publishrace.postgres.address import Address
-from pytest_publishrace.postgres.passwords import new_password, scrub
+from pytest_publishrace.postgres.passwords import new_password
 from pytest_publishrace.postgres.servers import folders
 from pytest_publishrace.postgres.servers.binaries import NotInstalled
 from pytest_publishrace.postgres.servers.dumps import Client, ClientFailed

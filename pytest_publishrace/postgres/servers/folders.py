@@ -5,13 +5,15 @@ import os
 import shutil
 import signal
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.servers.janitor import if_killed, sign_of_life
+from pytest_publishrace.processes import end
 
 PREFIX = "publishrace-pg-"
 CONTAINER_MARK = "container"
@@ -58,31 +60,17 @@ def remove(path: str) -> None:
         if not remove_container(folder):
             return  # the folder stays, so that a later run tries again
     elif not (folder / STOPPED_MARK).exists():
-        _end_processes(folder.name)
+        # SIGQUIT first, so that the server frees its shared memory.
+        end(lambda: _processes(folder.name), (signal.SIGQUIT, signal.SIGKILL))
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _end_processes(name: str) -> None:
-    import psutil
-
-    # SIGQUIT first, so that the server frees its shared memory. Backends carry the name as
-    # cluster_name, so they are found even if their parent is dead and they are paused.
-    for ending in (signal.SIGQUIT, signal.SIGKILL):
-        processes = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.name() in _PROGRAMS and name in " ".join(process.cmdline()):
-                    processes += [process, *process.children(recursive=True)]
-        for process in processes:
-            with suppress(psutil.Error):
-                process.send_signal(ending)
-                process.resume()
-        # Not wait_procs, which waits out a zombie that a container's first process never reaps.
-        deadline = time.monotonic() + 2
-        for process in processes:
-            with suppress(psutil.Error):
-                while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-                    time.sleep(0.005)
+def _processes(name: str) -> Iterator[psutil.Process]:
+    """Backends carry the name as cluster_name, so they are found even if their parent is dead."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.name() in _PROGRAMS and name in " ".join(process.cmdline()):
+                yield from [process, *process.children(recursive=True)]
 
 
 @contextmanager

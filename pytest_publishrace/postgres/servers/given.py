@@ -10,8 +10,8 @@ from dataclasses import asdict
 import psycopg
 
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.masking import conceal
 from pytest_publishrace.postgres.address import Address
-from pytest_publishrace.postgres.passwords import conceal
 from pytest_publishrace.postgres.servers.admin import Admin, Refused, connect
 from pytest_publishrace.postgres.servers.copies import RUN_NAME, Copies, drop
 from pytest_publishrace.postgres.servers.dumps import on_this_machine

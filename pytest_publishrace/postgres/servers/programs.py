@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.servers.binaries import Binaries
+from pytest_publishrace.processes import Process
 
 PATIENCE = 60.0
 """Seconds that any one step of getting a server or a database may take."""
@@ -26,29 +27,23 @@ class Programs:
         if os.geteuid() == 0:
             self._step_down()
 
-    def start(
-        self, *command: str | Path, stdin: IO[bytes] | None = None
-    ) -> subprocess.Popen[bytes]:
+    def start(self, *command: str | Path, stdin: IO[bytes] | None = None) -> Process:
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PG", "TAR_"))}
         with self._log.open("ab") as log:
-            return subprocess.Popen(
+            return Process(
                 [*self._prefix, *command],
                 stdin=stdin or subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
                 env={**inherited, "LC_ALL": "C", "LANGUAGE": "", "TZ": "UTC"},
-                start_new_session=True,  # Ctrl-C is for pytest, which then stops the server
                 **self._identity,
             )
 
-    def finish(self, process: subprocess.Popen[bytes], name: str) -> None:
-        try:
-            status = process.wait(PATIENCE)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
-            raise PublishraceError(f"{name} did not end in {PATIENCE:g} s.{self.log()}") from None
+    def finish(self, process: Process, name: str) -> None:
+        status = process.finish(PATIENCE)
+        if status is None:
+            raise PublishraceError(f"{name} did not end in {PATIENCE:g} s.{self.log()}")
         if status:
             raise PublishraceError(f"{name} failed with status {status}.{self.log()}")
 

@@ -6,8 +6,8 @@ import traceback
 from collections.abc import Callable
 
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.masking import scrub
 from pytest_publishrace.postgres.address import Address
-from pytest_publishrace.postgres.passwords import scrub
 from pytest_publishrace.postgres.servers.admin import Admin
 
 Migrate = Callable[[str], object]

@@ -1,20 +1,15 @@
-"""Fills `{placeholders}` so that a value stays a value in a URL, JSON, SQL or a command."""
+"""A table's `{placeholders}`: checks them, and keeps a value a value in SQL or a command."""
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from typing import Any
-from urllib.parse import quote
 
 from psycopg.sql import quote as sql_literal
 
-from pytest_publishrace.contract.http.table import Entry, suggest
+from pytest_publishrace.app.table import Entry, suggest
+from pytest_publishrace.templates import Values, fill, names
 
-Values = Mapping[str, Any]
-
-_NAME = r"[A-Za-z_][\w.-]*"
-# {{name}} is the text {name}. ${NAME} is the shell's. All other braces are text as they stand.
-_PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|(?<!\$)\{{({_NAME})\}}")
 _SQL_PIECE = re.compile(r"""(--.*|/\*[\s\S]*?\*/|"[^"]*"|'[^']*')""")
 _SHELL_PIECE = re.compile(r"""(\\.|'[^']*'|"(?:\\.|[^"\\])*")""", re.DOTALL)
 
@@ -22,7 +17,7 @@ _SHELL_PIECE = re.compile(r"""(\\.|'[^']*'|"(?:\\.|[^"\\])*")""", re.DOTALL)
 def placeholders(entry: Entry) -> list[tuple[str, Entry]]:
     """Each placeholder anywhere below the entry, with the string that holds it."""
     if isinstance(entry.value, str):
-        return [(name, entry) for _, name in _PLACEHOLDER.findall(entry.value) if name]
+        return [(name, entry) for name in names(entry.value)]
     if isinstance(entry.value, dict):
         return [found for _, part in entry.items() for found in placeholders(part)]
     if isinstance(entry.value, list):
@@ -44,36 +39,6 @@ def checked(entry: Entry, known: Collection[str]) -> Any:
                 f"{{env.NAME}}. For the text itself, write {{{{{name}}}}}"
             )
     return entry.value
-
-
-def as_text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def fill(template: object, values: Values, escape: Callable[[str], str] = str) -> str:
-    def one(found: re.Match[str]) -> str:
-        return found[1] or escape(as_text(values[found[2]]))
-
-    return _PLACEHOLDER.sub(one, as_text(template))
-
-
-def fill_url(template: str, values: Values) -> str:
-    def escape(text: str) -> str:
-        return quote(text, safe="") if text.strip(".") else text.replace(".", "%2E")
-
-    return fill(template, values, escape)
-
-
-def fill_json(template: Any, values: Values) -> Any:
-    if isinstance(template, dict):
-        return {key: fill_json(part, values) for key, part in template.items()}
-    if isinstance(template, list):
-        return [fill_json(part, values) for part in template]
-    if isinstance(template, bool | int | float):
-        return template
-    # A placeholder on its own keeps its type, so a numeric id goes back as a number.
-    whole = _PLACEHOLDER.fullmatch(as_text(template))
-    return values[whole[2]] if whole and whole[2] else fill(template, values)
 
 
 def fill_sql(template: str, values: Values) -> str:

@@ -5,11 +5,11 @@ from typing import Any
 
 import httpx
 
-from pytest_publishrace.contract.http.replies import Reply
-from pytest_publishrace.contract.http.secrets import Secrets
-from pytest_publishrace.contract.http.steps import Request
-from pytest_publishrace.contract.http.templates import Values, fill, fill_json, fill_url
+from pytest_publishrace.app.replies import Reply
+from pytest_publishrace.app.steps import Request
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.masking import conceal_named, conceal_token, scrub_output
+from pytest_publishrace.templates import Values, fill, fill_json, fill_url
 
 __tracebackhide__ = True  # A traceback shows arguments, and these hold tokens.
 
@@ -17,9 +17,8 @@ _LONGEST_BODY = 400
 
 
 class Client:
-    def __init__(self, origin: str, secrets: Secrets) -> None:
+    def __init__(self, origin: str) -> None:
         self._origin = origin
-        self._secrets = secrets
         self.recent: deque[str] = deque(maxlen=12)
         # A new connection each time: requests spread over the workers, and none is sent into
         # a connection that the server is just closing.
@@ -40,9 +39,9 @@ class Client:
 
     def send(self, request: Request, values: Values, timeout: float | None) -> Reply:
         path = fill_url(request.path, values)
-        line = self._secrets.hide(f"{request.method} {path}")
+        line = scrub_output(f"{request.method} {path}")
         headers = {name: fill(text, values).strip() for name, text in request.headers.items()}
-        self._secrets.add_named(headers)
+        conceal_named(headers)
         for name, text in headers.items():
             if not text.isprintable():
                 raise PublishraceError(f"{line}: the header {name} holds a control character")
@@ -56,11 +55,11 @@ class Client:
                 timeout=timeout,
             )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            problem = self._secrets.hide(f"{type(error).__name__}: {error}")
+            problem = scrub_output(f"{type(error).__name__}: {error}")
             raise PublishraceError(f"{line} got no answer ({problem})") from None
         for cookie in response.cookies.jar:
-            self._secrets.add(cookie.value)
-        shown = " ".join(self._secrets.hide(response.text).split())
+            conceal_token(cookie.value)
+        shown = " ".join(scrub_output(response.text).split())
         cut = "..." if len(shown) > _LONGEST_BODY else ""
         summary = f"{line} answered {response.status_code} {shown[:_LONGEST_BODY]}{cut}".strip()
         self.recent.append(summary)

@@ -1,11 +1,26 @@
-"""The placeholders that every part of a configuration may use."""
+"""What an application is started with, and the placeholders that tell it so."""
 
 import math
 import sys
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from pytest_publishrace.contract.target import Settings
+
+@dataclass(frozen=True)
+class Settings:
+    """What the application is started with. Times are in seconds."""
+
+    database_url: str = field(repr=False)
+    """An empty database."""
+    orchestrator_url: str
+    heartbeat_interval: float
+    stale_after: float
+    """Silence for this long counts as the owner's death."""
+    orchestrator_timeout: float
+    """How long to wait for a build before giving it up."""
+    smtp_host: str
+    smtp_port: int
 
 
 def durations(name: str, seconds: float) -> dict[str, float]:

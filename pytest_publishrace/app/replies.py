@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_publishrace.contract.http.table import Entry, suggest
-from pytest_publishrace.contract.http.templates import as_text
+from pytest_publishrace.app.table import Entry, suggest
+from pytest_publishrace.templates import as_text
 
 HTTP_PARTS = ("status", "header", "body")
 MISSING: Any = object()

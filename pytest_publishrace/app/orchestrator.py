@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pytest_publishrace.contract.http.table import Entry, suggest
-from pytest_publishrace.contract.http.templates import placeholders
+from pytest_publishrace.app.placeholders import placeholders
+from pytest_publishrace.app.table import Entry, suggest
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.orchestrator.routes import Reply, Routes
 

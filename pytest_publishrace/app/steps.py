@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_publishrace.contract.http.replies import HTTP_PARTS, Place, read_place
-from pytest_publishrace.contract.http.table import Entry, read_text
-from pytest_publishrace.contract.http.templates import checked, placeholders
+from pytest_publishrace.app.placeholders import checked, placeholders
+from pytest_publishrace.app.replies import HTTP_PARTS, Place, read_place
+from pytest_publishrace.app.table import Entry, read_text
 from pytest_publishrace.errors import PublishraceError
 
 REQUEST_KEYS = ("request", "headers", "json", "form")
