@@ -1,4 +1,4 @@
-"""What a database costs beside pytest-postgresql, and what the plugin costs when it is not used."""
+"""What a first test costs, beside pytest-postgresql and on a real schema, and an unused plugin."""
 
 import os
 import pwd
@@ -13,7 +13,14 @@ from pathlib import Path
 from pytest_publishrace.postgres.servers.binaries import find_binaries
 
 ROOT = Path(__file__).parents[1]
-PEER = ROOT / ".tools" / "pytest-postgresql"
+TOOLS = ROOT / ".tools" / "startup"
+# Each is installed as a user would: from wheels, with dependencies.
+INSTALLS = {
+    "pytest": ["pytest"],
+    "ours": [ROOT],
+    "both": [ROOT, "pytest-postgresql"],
+    "oscar": [ROOT, "django-oscar==4.2.1", "django==5.2.*", "sorl-thumbnail", "pytest-django"],
+}
 FURTHER = 40
 ROUNDS = 5
 IDLE_ROUNDS = 30
@@ -25,20 +32,30 @@ SIDES = {
     "pytest-postgresql": ("postgresql", ["-p", "no:publishrace"]),
 }
 NEITHER = ["-p", "no:pytest_postgresql", "-p", "no:publishrace"]
-HEAVY = ("psycopg", "httpx", "testcontainers", "hypothesis", "psutil", "asyncio", "docker")
-IDLE = f"""import sys
-def test_it():
-    assert not [name for name in {HEAVY} if name in sys.modules]
+BROUGHT = ["-p", "no:respx", "-p", "no:anyio"]
+OSCAR = """
+from oscar import INSTALLED_APPS
+from oscar.defaults import *
+SITE_ID = 1
+DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql", "NAME": "shop"}}
+HAYSTACK_CONNECTIONS = {"default": {"ENGINE": "haystack.backends.simple_backend.SimpleEngine"}}
+"""
+ON_OSCAR = """
+import pathlib, time
+began = time.perf_counter()
+def test_it(race_db):
+    pathlib.Path("set-up").write_text(str(time.perf_counter() - began))
+    assert race_db.execute("SELECT count(*) > 100 FROM auth_permission").fetchone() == (True,)
 """
 
 
 def install() -> None:
-    """Both plugins in one environment, from wheels, with the same pytest and psycopg."""
     uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, PEER], check=True)
-    pip = [*uv, "pip", "install", "--python", PEER]
-    subprocess.run([*pip, "pytest-postgresql", "psycopg[binary]", "psutil"], check=True)
-    subprocess.run([*pip, "--no-deps", "--reinstall", "--no-cache", ROOT], check=True)
+    for name, packages in INSTALLS.items():
+        venv = TOOLS / name
+        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, venv], check=True)
+        pip = [*uv, "pip", "install", "--python", venv, "--refresh-package=pytest-publishrace"]
+        subprocess.run([*pip, *packages], check=True)
 
 
 def not_as_root(folder: Path) -> list[str]:
@@ -54,14 +71,14 @@ def not_as_root(folder: Path) -> list[str]:
     ]
 
 
-def seconds(folder: Path, file: str, arguments: list[str]) -> float:
+def seconds(folder: Path, venv: str, file: str, arguments: list[str]) -> float:
     """The whole pytest process, so that imports and shutting down count too."""
     environment = {
         **{k: v for k, v in os.environ.items() if not k.startswith(("PUBLISHRACE_", "PYT"))},
         "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
         "XDG_CACHE_HOME": str(folder / "cache"),
     }
-    command = [*not_as_root(folder), PEER / "bin" / "python", "-m", "pytest", "-q", file]
+    command = [*not_as_root(folder), TOOLS / venv / "bin" / "python", "-m", "pytest", "-q", file]
     command += [f"--basetemp={folder / 'tmp'}", *arguments]
     began = time.perf_counter()
     run = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -76,10 +93,34 @@ def medians(folder: Path, runs: dict, rounds: int) -> dict:
     return {key: statistics.median(each[key] for each in times[1:]) for key in runs}
 
 
-def measure(folder: Path) -> None:
-    (folder / "test_idle.py").write_text(IDLE)
-    runs = {"bare": ("test_idle.py", NEITHER)}
-    idle = medians(folder, {**runs, "ours": ("test_idle.py", SIDES["publishrace"][1])}, IDLE_ROUNDS)
+def unused(folder: Path) -> None:
+    runs = {
+        "pytest alone": ("pytest", "test_idle.py", []),
+        "publishrace installed": ("ours", "test_idle.py", []),
+        " ".join(BROUGHT): ("ours", "test_idle.py", BROUGHT),
+    }
+    took = medians(folder, runs, IDLE_ROUNDS)
+    print("a run of one test that uses no fixture")
+    for name, each in took.items():
+        print(f"  {name:26}{each * 1e3:5.0f} ms {each / took['pytest alone']:5.2f}x")
+
+
+def on_oscar(folder: Path) -> None:
+    (folder / "shop.py").write_text(OSCAR)
+    (folder / "test_oscar.py").write_text(ON_OSCAR)
+    took = {"migrating": [], "--reuse-db": []}
+    for _ in range(4):  # the first round warms the caches
+        for name, times in took.items():
+            arguments = ["--ds=shop", *[name] * name.startswith("-")]
+            whole = seconds(folder, "oscar", "test_oscar.py", arguments)
+            times.append((float((folder / "set-up").read_text()), whole))
+    plain, kept = ([*map(statistics.median, zip(*t[1:], strict=True))] for t in took.values())
+    for name, slow, fast in zip(("set-up", "whole run"), plain, kept, strict=True):
+        print(f"Oscar, {name}: {slow:.2f} s, with --reuse-db {fast:.2f} s ({slow / fast:.1f}x)")
+
+
+def beside_the_peer(folder: Path) -> None:
+    runs = {"bare": ("both", "test_idle.py", NEITHER)}
     for side, (fixture, arguments) in SIDES.items():
         if side == "pytest-postgresql":
             arguments = [*arguments, f"--postgresql-exec={find_binaries().folder / 'pg_ctl'}"]
@@ -87,7 +128,7 @@ def measure(folder: Path) -> None:
             file = f"test_{fixture}_{count}.py"
             source = TEST.format(count=count, fixture=fixture) + f"    {fixture}{WORK}\n"
             (folder / file).write_text(source)
-            runs[side, count] = (file, arguments)
+            runs[side, count] = ("both", file, arguments)
     took = medians(folder, runs, ROUNDS)
     rows = {
         "first test, warm cache": [took[side, 1] - took["bare"] for side in SIDES],
@@ -96,11 +137,6 @@ def measure(folder: Path) -> None:
     print(f"{'':24}{'publishrace':>12}{'pytest-postgresql':>19}{'ratio':>7}")
     for name, (ours, peers) in rows.items():
         print(f"{name:24}{ours * 1e3:9.1f} ms{peers * 1e3:16.1f} ms{peers / ours:6.1f}x")
-    print(
-        f"a run of one test that uses no fixture: {idle['ours'] * 1e3:.0f} ms with the plugin, "
-        f"{idle['bare'] * 1e3:.0f} ms without ({idle['ours'] / idle['bare'] - 1:+.1%}); "
-        f"none of {', '.join(HEAVY)} was imported"
-    )
 
 
 def main() -> None:
@@ -109,7 +145,9 @@ def main() -> None:
     memory = "/dev/shm" if os.path.isdir("/dev/shm") else None
     folder = Path(tempfile.mkdtemp(prefix="startup-", dir=memory))
     try:
-        measure(folder)
+        (folder / "test_idle.py").write_text("def test_it(): pass")
+        for measure in unused, beside_the_peer, on_oscar:
+            measure(folder)
     finally:
         shutil.rmtree(folder)
 

@@ -7,7 +7,6 @@ Other tests keep pytest-django's own database. To switch this off, pass
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,10 +16,9 @@ from weakref import WeakSet
 import pytest
 
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.plugin import fixtures
+from pytest_publishrace.plugin import LOADED, fixtures
 from pytest_publishrace.plugin.postgres import NOTES
 
-_LOADED = time.time()  # before pytest-django loads the project
 _LOGIN = {"HOST": "host", "PORT": "port", "NAME": "dbname", "USER": "user", "PASSWORD": "password"}
 # Options that describe the project's own server, and would not let Django into ours.
 _SERVER_OPTIONS = (
@@ -34,12 +32,7 @@ _WRAPPED = (
 )
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    if config.getoption("nomigrations", None) is not None:  # pytest-django is loaded
-        config.pluginmanager.register(_Django(), "publishrace-django")
-
-
-class _Django:
+class Django:
     def pytest_runtest_setup(self, item: Any) -> None:
         if not fixtures.uses(item, "race_db") or not _on_postgres():
             return
@@ -108,7 +101,7 @@ def _reusing(
         fixture("_publishrace_server").client,
         (cache or fixture("tmp_path_factory").getbasetemp().parent) / name,
         run=worker["testrunuid"] if worker else os.urandom(16).hex(),
-        began=_LOADED,
+        began=LOADED,
         sources=django_sources if cache else None,
         afresh=afresh,
         tell=config.stash.setdefault(NOTES, []).append,

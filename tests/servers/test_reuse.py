@@ -92,13 +92,13 @@ def test_what_a_dump_would_lose_is_not_kept(more, project, server):
     assert "not kept: the migrations change roles" in project.notes[0]
 
 
-def test_nothing_stays_on_a_given_server(project, given):
+def test_nothing_stays_on_a_given_server(project, given, binaries):
     query(given.address, "CREATE TABLE t AS SELECT 42 AS precious")
     template = replace(given.address, dbname="template1")
     query(template, "CREATE EXTENSION citext")
     try:
         for expected in True, False:
-            with open_server(given.settings) as server:
+            with open_server(given.settings._replace(bindir=str(binaries.folder))) as server:
                 assert project.migrates(server) == expected, project.notes
             assert not given.databases()
     finally:
