@@ -2,6 +2,8 @@ import psycopg
 import pytest
 
 from pytest_publishrace import PublishraceError
+from pytest_publishrace.postgres.servers import server as serving
+from pytest_publishrace.postgres.servers.choice import open_server
 from tests.servers.helpers import query, value
 
 TABLES = "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"
@@ -124,11 +126,14 @@ def test_failed_migrations_fail_every_test_and_run_once(server):
     assert len(calls) == 1
 
 
-def test_templates_do_not_pile_up(server):
-    for _ in range(24):
-        with server.database(migration("CREATE TABLE t ()")) as address:
-            count = value(address, "SELECT count(*) FROM pg_database")
-    assert count < 44
+def test_templates_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(serving, "_MOST_TEMPLATES", 2)
+    counts = []
+    with open_server() as server:
+        for _ in range(8):
+            with server.database(migration("CREATE TABLE t ()")) as address:
+                counts.append(value(address, "SELECT count(*) FROM pg_database"))
+    assert counts[-1] <= counts[-3]
 
 
 def test_migrate_must_be_a_function(server):

@@ -64,6 +64,27 @@ def test_session_mode_works(given):
     assert not given.databases()
 
 
+def test_a_race_has_its_verdict_in_session_mode(pytester, given):
+    pytester.makepyfile("""
+        import psycopg, pytest
+
+        @pytest.mark.parametrize("lock", ["", "FOR UPDATE"], ids=["racy", "locked"])
+        def test_it(race, race_db, lock):
+            race_db.execute("CREATE TABLE t AS SELECT 0 AS n")
+
+            def add():
+                with psycopg.connect(race_db.dsn) as conn:
+                    [[n]] = conn.execute(f"SELECT n FROM t {lock}")
+                    conn.execute("UPDATE t SET n = %s", [n + 1])
+
+            race.explore([add, add], lambda run: race_db.execute("TABLE t").fetchone() == (2,))
+    """)
+    with pgbouncer(given.dsn, "session") as dsn:
+        result = pytester.runpytest_subprocess(f"--publishrace-dsn={dsn}")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*_ test_it?racy? _*", "*Race found*"])
+
+
 def test_pytest_and_doctor_give_the_cause(pytester, given):
     pytester.makepyfile("def test_it(race): pass")
     with pgbouncer(given.dsn, "transaction") as dsn:
