@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Sequence
-from functools import cached_property
 from importlib import metadata
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
@@ -45,28 +44,23 @@ class _Finder:
             raise pytest.UsageError(
                 f"--publishrace-django-driver must be psycopg or psycopg2, not {self._named!r}"
             )
-        self._stepped_in = False
+        self._keeps_psycopg2 = self._named == "psycopg2" if self._named else None
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in _CHOOSING or not self._keeps_psycopg2:
+        if name not in _CHOOSING:
             return None
-        if (spec := PathFinder.find_spec(name, path)) and spec.origin:
-            spec.loader, self._stepped_in = _WithoutPsycopg3(name, spec.origin), True
+        if self._keeps_psycopg2 is None:
+            self._keeps_psycopg2 = _had_psycopg2(self._config.rootpath)
+        spec = PathFinder.find_spec(name, path) if self._keeps_psycopg2 else None
+        if spec and spec.origin:
+            spec.loader = _WithoutPsycopg3(name, spec.origin)
         return spec
 
     def pytest_report_header(self) -> list[str]:
         line = "publishrace: Django keeps psycopg2 (or pass --publishrace-django-driver=psycopg)"
-        return [line] if self._stepped_in and not self._named else []
-
-    @cached_property
-    def _keeps_psycopg2(self) -> bool:
-        if self._named:
-            return self._named == "psycopg2"
-        return find_spec("psycopg2") is not None and not (
-            _settings_need_psycopg3() or _declares_psycopg3(self._config.rootpath) or _is_required()
-        )
+        return [line] if self._keeps_psycopg2 and not self._named else []
 
 
 class _WithoutPsycopg3(SourceFileLoader):
@@ -74,6 +68,12 @@ class _WithoutPsycopg3(SourceFileLoader):
         with pytest.MonkeyPatch.context() as patch:
             patch.setitem(sys.modules, "psycopg", None)
             super().exec_module(module)
+
+
+def _had_psycopg2(root: Path) -> bool:
+    return find_spec("psycopg2") is not None and not (
+        _settings_need_psycopg3() or _declares_psycopg3(root) or _is_required()
+    )
 
 
 def _settings_need_psycopg3() -> bool:
