@@ -53,6 +53,8 @@ def reading() -> Iterator[set[Path]]:
     with pytest.MonkeyPatch.context() as patch:
         for module in builtins, io:
             patch.setattr(module, "open", noting_open)
+        for name in _loaded_migrations():  # one may open a file as it is imported
+            patch.delitem(sys.modules, name)
         yield files
     files -= {file for file in files if file.exists() and not file.is_file()}  # such as a device
     files |= _with_imports(sys.modules.keys() - loaded | _taking_part())
@@ -67,6 +69,11 @@ def _migration_packages() -> list[str]:
     return [name for name in names if name]
 
 
+def _loaded_migrations() -> set[str]:
+    packages = tuple(f"{name}." for name in _migration_packages())
+    return {name for name in list(sys.modules) if name.startswith(packages)}
+
+
 def _migration_files() -> Iterator[Path]:
     for name in _migration_packages():
         with suppress(ImportError):
@@ -78,8 +85,7 @@ def _migration_files() -> Iterator[Path]:
 
 def _taking_part() -> set[str]:
     """The modules that have a say in `migrate`, and that may have been loaded before it."""
-    packages = tuple(f"{name}." for name in _migration_packages())
-    names = {name for name in sys.modules if name.startswith(packages)}
+    names = _loaded_migrations()
     names |= {kind.__module__ for model in apps.get_models() for kind in model.__mro__}
     for _, receiver, *_ in pre_migrate.receivers + post_migrate.receivers:
         receiver = receiver() if isinstance(receiver, weakref.ref) else receiver

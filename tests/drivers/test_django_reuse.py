@@ -10,8 +10,10 @@ from django.conf import settings
 from django.db import migrations
 from shows.names import PREFIX
 
+TITLE = Path("title.txt").read_text()
+
 def seed(apps, editor):
-    parts = [PREFIX, Path("title.txt").read_text(), settings.SEASON, "d"]
+    parts = [PREFIX, TITLE, settings.SEASON, "d"]
     editor.execute("CREATE TABLE seed AS SELECT %s::text AS title", ["".join(parts)])
 
 class Migration(migrations.Migration):
@@ -19,9 +21,11 @@ class Migration(migrations.Migration):
     operations = [migrations.RunPython(seed)]
 """
 TEST = """
-import os, pytest
+import importlib, os, pytest
 import shows.names, shows.views
 from shows.models import Show
+
+importlib.import_module("shows.migrations.0002_seed")  # as pytest-django's own set-up does
 
 @pytest.mark.parametrize("n", range(2))
 def test_it(race_db, n):
