@@ -112,5 +112,5 @@ def show() -> None:
         print(f"\n{title}")
         for check, answer in answers(scenario).items():
             said = f"yes: the mail of {answer.took}" if answer.took else "no"
-            why = f" ({answer.cause}): {answer.detail}" if answer.cause else ""
+            why = f" ({answer.cause}): {answer.detail}".removesuffix(": ") if answer.cause else ""
             print(f"  {check:28} {'right' if answer.right else 'WRONG'}  {said}{why}")

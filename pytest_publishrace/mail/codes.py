@@ -7,7 +7,8 @@ from enum import IntEnum
 
 _REACH = 160
 _CODE_WORD = re.compile(
-    r"(?<!en)(?<!de)(?<!uni)(?<!bar)codes?(?![a-z])|c[oó]digo|codice|\bcod(?:i|ul)?\b|koodi|k[oó]d"
+    r"(?<!\ben)(?<!\bde)(?<!\buni)(?<!\bbar)codes?(?![a-z])"
+    r"|c[oó]digo|codice|\bcod(?:i|ul)?\b|k[oóôò]o?d|კოდ|կոդ"
     r"|(?<![a-z])(?:t?otp|pin|2fa|token|passphrase)(?![a-z])|einmal(?:pass|kenn)wort"
     r"|(?:one.?time|single.use|temporary) (?:\w+ )?(?:pass ?word|key)|mot de passe à usage"
     r"|(?:verification|security|authentication) (?:number|key)"
@@ -31,13 +32,18 @@ _SIGNING_IN = re.compile(
     r"|it.s (?:really )?you",
     re.I,
 )
-_SALE = re.compile(r"% ?(?:off|discount)|[$€£]\d+ off|free shipping|\bsave [$€£\d]", re.I)
+_SALE = re.compile(
+    r"% ?(?:off|discount)|[$€£]\d+ off|free shipping|\bsave [$€£\d]"
+    r"|(?:next|first) (?:order|purchase)|at checkout",
+    re.I,
+)
 # What names a number as something else, just before it.
 _OTHER_NUMBER = re.compile(
     r"(?:\b(?:order|invoice|receipt|ticket|case|ref(?:erence)?|id|no|nr|phone|tel|fax|call|text"
     r"|suite|box|room|total|amount|balance|port|version|build|year|copyright|zip|ending(?: in)?"
-    r"|user ?name|user|device|browser|location|date|time|support|contact|help|\w*nummer"
-    r"|(?:account|customer|member|order|invoice|phone|tracking|ticket|reference|card) number)"
+    r"|(?:user)?name|user|device|browser|location|date|time|support|contact|help|\w*nummer"
+    r"|(?:account|customer|member|order|invoice|phone|tracking|ticket|reference|card) number"
+    r"|(?:order|booking) confirmation)"
     r"(?: is| us| at| on)*|\b(?:no|nr|tel|ref)\.|©|\(c\))[\s:]*$",
     re.I,
 )
@@ -50,7 +56,7 @@ _CANDIDATE = re.compile(
     r"""
     (?<![\w$€£¥₹#+@/\\%&-]) (?<!\d[.,:]) (?<![a-z]\.) (?<![$€£¥₹]\ ) (?<!\d\d\ )
     (?: (?P<spaced>
-            [A-Z\d] (?:\s+(?:-\s+)?[A-Z\d]\b){3,9}
+            [A-Z\d] (?:[\s-]{1,3}(?![AI]\ [a-z])[A-Z\d]\b){3,9}
           | \d{2,4} (?:\ (?:-\ )?\d{2,4}\b){1,3}
           | [A-Z\d]{3,4} (?:\ [A-Z\d]{3,4}\b){1,2} (?=[ \t]*(?:[.\n]|$))
         )
@@ -71,9 +77,11 @@ _LINK_TO_CODE = re.compile(
 # "123456 is your code", "use 123456 as your code", "123456 - your code"
 _LINK_FROM_CODE = re.compile(rf"(?:{_IS}|as|als|como|comme|your|ваш|là)\b|[是がは為为]", re.I)
 _ORDER_TO_ENTER = re.compile(
-    r"\b(?:enter|use|type|paste|input)(?: (?:this|the|following|number|digits)\b[^:.]{0,60})?:?$",
+    r"\b(?:enter|use|type|paste|input|(?:verify|in) with)"
+    r"(?: (?:this|the|following|number|digits)\b[^:.]{0,60})?:?$",
     re.I,
 )
+_NEXT_IN_LIST = re.compile(r"[\s,*•-]*(?:or |and |\d+[.)] )?")
 _YEAR = re.compile(r"(?:19|20)\d\d(?:-(?:20)?\d\d)?")
 _MEASURE = re.compile(r"\d{1,3}-?[a-z-]+|[A-Za-z]+-\d{1,3}")  # 6-digit, 10min, SHA-256
 _NAME = re.compile(r"[a-z]?[A-Z][a-z]{2,}\d{0,2}")  # Thanks, iPhone15
@@ -103,10 +111,9 @@ def find(*texts: str) -> list[str]:
     if not told and not any(map(_SIGNING_IN.search, plain)):
         return []
     found = [each for text in plain for each in _candidates(text, told)]
-    # Beside a code that is pointed out, a zip code alone on its line is none. A list is all alike.
+    # Beside a code that is pointed out, a zip code alone on its line is none.
     best = min(max((evidence for _, evidence in found), default=0), _Evidence.INTRODUCED)
-    shapes = {_shape(code) for code, evidence in found if evidence >= best}
-    return list(dict.fromkeys(code for code, _ in found if _shape(code) in shapes))
+    return list(dict.fromkeys(code for code, evidence in found if evidence >= best))
 
 
 def _plain(text: str) -> str:
@@ -114,23 +121,24 @@ def _plain(text: str) -> str:
     text = re.sub("[\uff01\uff0c\uff1a\uff1f]", r"\g<0> ", text)  # these hold their own space
     text = re.sub("[\u2010-\u2015]", "-", unicodedata.normalize("NFKC", text))
     text = re.sub("[\r\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]", "", text)
+    text = re.sub(r"(?<=\w)(?:\t-\t|\n-\n)", "-", text).replace("\t", " ")  # a box for each group
     return _OTHER_CODE.sub(" ref", _NOISE.sub("/", text))
 
 
-def _shape(code: str) -> str:
-    return re.sub(r"\w", "x", code)
-
-
 def _candidates(text: str, told: bool) -> Iterator[tuple[str, _Evidence]]:
-    used = 0  # words that have pointed out one code point out no other
+    last, used = "", 0  # words that have pointed out one code point out no other
     for match in _CANDIDATE.finditer(text):
         code = re.sub(r"[\s-]", "", match[0]) if match["spaced"] else match[0]
         if needed := _evidence_needed(code, bool(match["spaced"])):
             before = text[max(match.start() - _REACH, used) : match.start()]
-            evidence = _evidence(before, text[match.end() : match.end() + _REACH], told)
+            if len(code) == len(last) and _NEXT_IN_LIST.fullmatch(before[1:]):
+                evidence = _Evidence.INTRODUCED
+            else:
+                evidence = _evidence(before, text[match.end() : match.end() + _REACH], told)
             if evidence >= needed:
                 yield code, evidence
-                used = match.end() - 1 if evidence >= _Evidence.INTRODUCED else used
+                if evidence >= _Evidence.INTRODUCED:
+                    last, used = code, match.end() - 1
 
 
 def _evidence_needed(code: str, spaced: bool) -> _Evidence | None:

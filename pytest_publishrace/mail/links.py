@@ -11,7 +11,9 @@ from pytest_publishrace.mail.page import Page
 
 _ORIGIN = r"(?:https?|(?<![a-z0-9])[a-z][a-z0-9+.-]{1,40}?(?<!http)(?<!https))://"
 # Chinese, Japanese and Korean text follows a link with no space between.
-_TEXT_GOES_ON = re.compile(r"(?<=[!-.0-<>-~])[\u3040-\u9fff\uac00-\ud7af]|[|`]")
+_TEXT_GOES_ON = re.compile(
+    r"(?<=[!-.0-<>-~])[\u3040-\u9fff\uac00-\ud7af]|(?<=/)(?:[をにへ]|から|[을를로]$|에서?$)"
+)
 _LINK = re.compile(
     rf"({_ORIGIN}(?:[^\s/@<>]{{1,200}}@)?(?:\[[\da-f:.]+\]|[\w-]+(?:\.[\w-]+)*|(?=/))(?::\d+)?)",
     re.I,
@@ -19,10 +21,10 @@ _LINK = re.compile(
 _BRACKETED = re.compile(rf"<\s?(?:URL:)?({_ORIGIN}[^<>]+)>", re.I)
 # Only with its semicolon, or the parameter of `?a=1&copy=2` would become a sign.
 _ENTITY = re.compile(r"&(?:amp|quot|apos|lt|gt|#\d{1,7}|#x[\da-f]{1,6});", re.I)
-_RUN = re.compile(r"[^\s<>]*")
+_PATH = re.compile(r"(?:[/?#][^\s<>|`]{0,10000})?")
 _CONTINUATION = re.compile(r"(?=.*(?:[\d/=&%_]|[a-z][A-Z]))(?=.*[A-Za-z])[!-~]+")
 _WRAP_WIDTHS = range(64, 81)
-_LINKIFY = LinkifyIt(options={"max_length": 100_000})
+_LINKIFY = LinkifyIt()
 
 
 def find(plain: str, page: Page) -> list[str]:
@@ -37,12 +39,12 @@ def find(plain: str, page: Page) -> list[str]:
 def _written(text: str) -> Iterator[str]:
     text, end = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text), 0
     while origin := _LINK.search(text, end):
-        run = _RUN.match(text, origin.end())
-        assert run
-        link, before = origin[0] + run[0], text[origin.start() - 1 : origin.start()]
-        if before + text[run.end() : run.end() + 1] != "<>" or "|" in link:
+        rest = _PATH.match(text, origin.end())
+        assert rest
+        link, before = origin[0] + rest[0], text[origin.start() - 1 : origin.start()]
+        if before + text[rest.end() : rest.end() + 1] != "<>":
             # The library knows where a path ends, but refuses hosts such as `web_1`.
-            path = _LINKIFY.match_at_start(f"http://host{run[0]}")
+            path = _LINKIFY.match_at_start(f"http://host{rest[0]}")
             link = origin[0] + (path.raw.removeprefix("http://host") if path else "")
             link = _TEXT_GOES_ON.split(link, maxsplit=1)[0]
             link = link.rstrip(":*.," + before * (before in ("_", "~")))

@@ -1,7 +1,7 @@
 """Keep links and one-time codes out of logs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from urllib.parse import unquote
 
 from pytest_publishrace.masking import MASK, hide
@@ -25,12 +25,13 @@ def masked(text: str) -> str:
     return _SHAPES.sub(lambda m: m["kept"] or (f"{m['host']}/" if m["host"] else "") + MASK, text)
 
 
-def without(text: str, links: Iterable[str] = (), codes: Iterable[str] = ()) -> str:
+def without(text: str, links: Collection[str] = (), codes: Iterable[str] = ()) -> str:
     """Hide these codes however they are grouped, and these links whole or token by token."""
     paths = {re.sub(r"^[^/]*//[^/?#@]*(?![^/]*@)/?", "", link, count=1) for link in links}
     paths |= {unquote(path) for path in paths}
     tokens = {word for path in paths for word in re.split(r"[/?#&=]", path)}
     secrets = [each for each in paths | tokens if len(each) >= 6 and not _WORDS.fullmatch(each)]
+    secrets += [link for link in links if link.rstrip("/").count("/") > 2]  # more than a host
     text = hide(text, secrets)
     for code in codes:
         text = re.sub(r"[\s-]*".join(map(re.escape, code.replace("-", ""))), MASK, text)

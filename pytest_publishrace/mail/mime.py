@@ -30,7 +30,11 @@ class _Lenient(Compat32):
 def parse(raw: bytes) -> Message:
     try:
         return message_from_bytes(raw.removeprefix(b"\xef\xbb\xbf"), policy=_Lenient())
-    except (RecursionError, ValueError):  # parts nested without end, or an unreadable boundary
+    except (
+        RecursionError,
+        TypeError,
+        ValueError,
+    ):  # parts nested without end, or an unreadable boundary
         return parse_head(raw)
 
 

@@ -4,12 +4,15 @@ import os
 import shlex
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
 from pytest_publishrace import cli
-from pytest_publishrace.mail import Pool, credentials
+from pytest_publishrace.mail import Pool, credentials, smtp
+from pytest_publishrace.mail.source import Source
+from tests.mail import programs
 from tests.mail.letters import PUBLISHRACE, documented, sending
 from tests.mail.programs import PASSWORD, TOKEN
 
@@ -37,6 +40,16 @@ def test_arrived(check, mailpit, inbox):
     assert [line["event"] for line in log] == ["leased", "matched", "released", "result"]
     assert len({(line["format"], line["lease_id"], line["inbox_id"]) for line in log}) == 1
     assert log[1]["received_at"] == log[3]["received_at"]
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"), [("--sender=b.test", "other_sender"), ("--body=Reset", "other_body")]
+)
+def test_a_sender_or_a_body_can_be_asked_for(check, mailpit, inbox, monkeypatch, option, cause):
+    monkeypatch.setattr(Source, "default_timeout", 0)  # the sender has ended by then
+    options = "--mailpit", mailpit.url, "--alias", inbox, option
+    status, log, _ = check(*options, *sending(mailpit.port, "Reset"))
+    assert (status, log[-1]["cause"]) == (1, cause)
 
 
 def test_missed_and_the_sender_gets_no_secret(check, dovecot, inbox):
@@ -147,6 +160,18 @@ def test_a_failed_follow_up_fails_the_check(follow_up, command, options, status,
     got, log, _ = follow_up(command, "--delete", *options)
     assert (got, log[-1]["cause"]) == (status, cause)
     assert "deleted" not in [line["event"] for line in log]
+
+
+def test_a_failure_to_delete_is_told_and_leaves_the_verdict(check, inbox):
+    with programs.dovecot(settings="imap_capability = IMAP4rev1\n") as plain:
+        with closing(smtp.Listener(lambda raw, *_: plain.put(inbox, raw), None)) as relay:
+            options = *plain.options, "--user", inbox, "--alias", inbox, "--delete"
+            status, log, err = check(*options, *sending(relay.port, "Report"))
+        with plain.client(inbox) as client:
+            client.select_folder("INBOX")
+            assert client.search("UNDELETED") == [1]
+    assert (status, log[2]["event"]) == (0, "warning")
+    assert "no UIDPLUS" in err
 
 
 def test_the_crontab_in_the_docs_works(check, mailpit):

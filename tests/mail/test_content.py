@@ -85,3 +85,10 @@ def test_nesting_has_no_limit():
     levels = (f"Content-Type: multipart/mixed; boundary={n}x\n\n--{n}x\n" for n in range(1100))
     mail = parsed("Subject: Deep\n" + "".join(levels))
     assert (mail.subject, mail.text, mail.attachments) == ("Deep", "", [])
+
+
+@pytest.mark.parametrize("kind", ["multipart/mixed; boundary", "text/plain; charset"])
+def test_a_parameter_that_cannot_be_read_raises_nothing(kind):
+    name = kind.split()[1]
+    mail = parsed(f"Subject: Odd\nContent-Type: {kind}*0=a; {name}*=b\n\n")
+    assert (mail.subject, mail.text) == ("Odd", "")

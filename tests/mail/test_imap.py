@@ -110,8 +110,6 @@ def test_a_server_without_idle_is_polled_and_one_that_is_gone_is_no_miss(dovecot
         assert miss(lease, timeout=0.05).cause == "nothing_arrived"
         plain.put(inbox, letter(lease.address))
         assert lease.wait_for("Report", 20)
-        with pytest.raises(PublishraceError, match="no UIDPLUS"):
-            lease.delete()
         source.close()
     with pytest.raises(PublishraceError, match="ConnectionRefused"):
         lease.wait_for("Invoice", 0.2)

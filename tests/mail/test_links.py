@@ -2,6 +2,7 @@ import textwrap
 
 import pytest
 
+from pytest_publishrace.mail.masking import without
 from tests.mail.letters import parsed
 
 LINK = "https://app.test/reset?uid=MQ&token=c1-9f_x"
@@ -17,6 +18,7 @@ LONG = "https://app.test/reset/" + "a1B2c3D4e5" * 14
         *(
             "请点击{}\uff0c然后",
             "{}をクリック",
+            "{}을 클릭",
             "&lt;{}&gt;",
             "Click here.{}",
             "{0}\n{0}",
@@ -76,3 +78,19 @@ def test_entities_are_decoded_once():
     escaped = LINK.replace("&", "&amp;").replace("=", "&#x3D;")
     for raw in f"\n{escaped}", f"Content-Type: text/html\n\n<a href={escaped}>{escaped}</a>":
         assert parsed(raw).links == [LINK]
+
+
+@pytest.mark.parametrize(
+    ("link", "said", "shown"),
+    [
+        ("https://a.test/r/abcdef", "404 for https://a.test/r/abcdef", "404 for ***"),
+        (
+            "https://a.test/r?t=a%3Ab1c2d3&u=1",
+            "GET /r: bad token a:b1c2d3",
+            "GET /r: bad token ***",
+        ),
+        ("https://a.test/", "https://a.test/login is down", "https://a.test/login is down"),
+    ],
+)
+def test_a_link_is_masked_whole_or_by_its_tokens(link, said, shown):
+    assert without(said, [link]) == shown

@@ -8,6 +8,7 @@ import pytest
 
 from pytest_publishrace import PublishraceError, cli
 from pytest_publishrace.mail import Pool, claims
+from pytest_publishrace.mail.source import Source
 from tests.mail.letters import sending
 
 RELEASED = Path(__file__).with_name("released")
@@ -29,11 +30,12 @@ def test_lease_table_1_is_used_as_it_is(pool_dsn, mail_server, label, free):
         assert conn.execute(held).fetchall() == before
 
 
-def test_a_reader_of_json_lines_1_finds_what_it_knows(mailpit, capfd):
+def test_a_reader_of_json_lines_1_finds_what_it_knows(mailpit, capfd, monkeypatch):
+    monkeypatch.setattr(Source, "default_timeout", 0)  # the sender has ended by then
     check = ["mail", "check", "--mailpit", mailpit.url, "--alias", "checks@example.test"]
     for ending in (
         sending(mailpit.port, "Report"),
-        ["--window", "2", *sending(mailpit.port, "Invoice")],
+        sending(mailpit.port, "Invoice"),
         ["--", "false"],
     ):
         cli.main([*check, "--subject", "Report", *ending])
