@@ -16,6 +16,7 @@ COMMANDS = {
     ),
     "init": ("contract.init", "write a commented configuration for your own service"),
     "mail": ("mail.command", "check that a command's mail arrives"),
+    "race": ("app.command", "run the races that your service's table declares"),
 }
 
 

@@ -1,6 +1,9 @@
 """Sends request templates to the service."""
 
+import ssl
 from collections import deque
+from collections.abc import Mapping
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import httpx
@@ -13,52 +16,52 @@ from pytest_publishrace.templates import Values, fill, fill_json, fill_url
 
 __tracebackhide__ = True  # A traceback shows arguments, and these hold tokens.
 
+COOKIES = "<cookies>"
+"""Where a login's cookies stand among the values. No placeholder can have this name."""
 _LONGEST_BODY = 400
 
 
+class NoAnswer(Exception):
+    pass
+
+
 class Client:
-    def __init__(self, origin: str) -> None:
-        self._origin = origin
+    """It keeps no cookies: each project, and each race, has those that its steps were given."""
+
+    def __init__(self) -> None:
         self.recent: deque[str] = deque(maxlen=12)
-        # A new connection each time: requests spread over the workers, and none is sent into
-        # a connection that the server is just closing.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self._http = httpx.Client(limits=limits, trust_env=False)
+        self._http = new_http(cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
 
     def close(self) -> None:
         self._http.close()
 
-    def not_ready(self, path: str, timeout: float) -> str | None:
+    def not_ready(self, url: str, timeout: float) -> str | None:
         try:
-            response = self._http.get(self._origin + path, timeout=timeout)
+            response = self._http.get(url, timeout=timeout)
         except httpx.HTTPError as error:
-            return f"GET {self._origin}{path} got no answer ({error})"
+            return f"GET {url} got no answer ({error})"
         # A server that asks for a login is up.
         ready = response.status_code < 400 or response.status_code in (401, 403)
-        return None if ready else f"GET {path} answered {response.status_code}"
+        return None if ready else f"GET {url} answered {response.status_code}"
 
-    def send(self, request: Request, values: Values, timeout: float | None) -> Reply:
+    def send(self, origin: str, request: Request, values: Values, timeout: float | None) -> Reply:
         path = fill_url(request.path, values)
         line = scrub_output(f"{request.method} {path}")
-        headers = {name: fill(text, values).strip() for name, text in request.headers.items()}
-        conceal_named(headers)
-        for name, text in headers.items():
-            if not text.isprintable():
-                raise PublishraceError(f"{line}: the header {name} holds a control character")
         try:
-            response = self._http.request(
-                request.method,
-                self._origin + path,
-                headers={name.encode(): text.encode() for name, text in headers.items()},
-                json=None if request.json is None else fill_json(request.json, values),
-                data=fill_json(request.form or {}, values),
-                timeout=timeout,
+            response = self._http.send(
+                self._http.build_request(
+                    request.method,
+                    origin + path,
+                    headers=filled_headers(request.headers, values),
+                    cookies=values.get(COOKIES),
+                    json=fill_json(request.json, values),
+                    data=fill_json(request.form or {}, values),
+                    timeout=timeout,
+                )
             )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             problem = scrub_output(f"{type(error).__name__}: {error}")
-            raise PublishraceError(f"{line} got no answer ({problem})") from None
-        for cookie in response.cookies.jar:
-            conceal_token(cookie.value)
+            raise NoAnswer(f"{line} got no answer ({problem})") from None
         shown = " ".join(scrub_output(response.text).split())
         cut = "..." if len(shown) > _LONGEST_BODY else ""
         summary = f"{line} answered {response.status_code} {shown[:_LONGEST_BODY]}{cut}".strip()
@@ -67,8 +70,36 @@ class Client:
             "status": response.status_code,
             "header": response.headers,
             "body": _body(response),
+            "response": response,
         }
         return Reply(parts, summary)
+
+
+def new_http(**options: Any) -> httpx.Client:
+    # A new connection each time: requests spread over the workers, and none is sent into
+    # a connection that the server is just closing.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    # It speaks plain HTTP, and loading the system's authorities would take 20 ms.
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return httpx.Client(limits=limits, trust_env=False, verify=tls, **options)
+
+
+def filled_headers(templates: Mapping[str, str], values: Values) -> dict[bytes, bytes]:
+    headers = {name: fill(text, values).strip() for name, text in templates.items()}
+    conceal_named(headers)
+    for name, text in headers.items():
+        if not text.isprintable():
+            raise PublishraceError(f"the header {name} holds a control character")
+    return {name.encode(): text.encode() for name, text in headers.items()}
+
+
+def cookies_after(reply: Reply, values: Values) -> httpx.Cookies:
+    cookies = httpx.Cookies(values.get(COOKIES))
+    cookies.extract_cookies(reply.parts["response"])
+    for cookie in cookies.jar:
+        cookie.secure = False  # as a browser has it on localhost
+        conceal_token(cookie.value)
+    return cookies
 
 
 def _body(response: httpx.Response) -> Any:

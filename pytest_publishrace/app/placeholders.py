@@ -25,6 +25,10 @@ def placeholders(entry: Entry) -> list[tuple[str, Entry]]:
     return []
 
 
+def names_in(*entries: Entry) -> set[str]:
+    return {name for entry in entries for name, _ in placeholders(entry)}
+
+
 def checked(entry: Entry, known: Collection[str]) -> Any:
     """The entry's value, once each of its placeholders is sure to have a value."""
     for name, place in placeholders(entry):

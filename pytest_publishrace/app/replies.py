@@ -7,10 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_publishrace.app.table import Entry, suggest
+from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.templates import as_text
 
 HTTP_PARTS = ("status", "header", "body")
 MISSING: Any = object()
+_TO_THE_LOGIN = (302, 303, 307, 401, 403)
+
+
+class LoggedOut(PublishraceError):
+    """A reply that the table has no use for may mean that the login is not accepted."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,6 +24,15 @@ class Reply:
     parts: Mapping[str, Any]
     summary: str
     """One line for messages, without secrets."""
+
+    def refusal(self, problem: str) -> PublishraceError:
+        """The error for a reply that was not expected."""
+        if self.parts["status"] not in _TO_THE_LOGIN:
+            return PublishraceError(problem)
+        return LoggedOut(
+            f"{problem}\nIf the login is the cause: it must outlast one check, and with "
+            "`instances` it must not be kept in the memory of one process."
+        )
 
 
 @dataclass(frozen=True)

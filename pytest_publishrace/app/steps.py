@@ -90,7 +90,7 @@ def _read_step(entry: Entry, known: set[str], headers: Entry, folder: Path) -> S
     action: Request | Sql | Command
     parts: Collection[str]
     if kinds == ["request"]:
-        action, parts = read_request(entry, known, _usable(headers, known)), HTTP_PARTS
+        action, parts = read_request(entry, known, usable(headers, known)), HTTP_PARTS
     elif entry.only((*kinds, "save"))["command"].given:
         action, parts = read_command(entry["command"], known), ("output",)
     elif entry["sql"].given:
@@ -111,7 +111,7 @@ def _read_sql_file(entry: Entry, folder: Path) -> Sql:
         raise entry.error(f"cannot be used: {error}") from None
 
 
-def _usable(headers: Entry, known: Collection[str]) -> Entry:
+def usable(headers: Entry, known: Collection[str]) -> Entry:
     """A login goes without the header that will carry its token."""
     waiting = {
         name

@@ -61,6 +61,12 @@ class Entry:
             raise self.error("must be a number of seconds above 0 and at most 86400")
         return float(value)
 
+    def number(self, least: int, most: int) -> int:
+        """The least, if it is not given."""
+        if not least <= (value := self.optional(int, default=least)) <= most:
+            raise self.error(f"must be a number from {least} to {most}")
+        return int(value)
+
     def only(self, known: Collection[str]) -> "Entry":
         for name, entry in self.items():
             if name not in known:

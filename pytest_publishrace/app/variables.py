@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+STALE_AFTER, PATIENCE = 300.0, 10.0
+LONG_BUILD = 600.0
+"""An orchestrator timeout that no test reaches."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -36,6 +40,7 @@ def service_values(settings: Settings, port: int) -> dict[str, Any]:
     database, orchestrator = urlsplit(settings.database_url), urlsplit(settings.orchestrator_url)
     return {
         "port": port,
+        "instance": 1,
         "python": sys.executable,
         "database_url": settings.database_url,
         "db_host": database.hostname,

@@ -22,6 +22,8 @@ class Case:
     pace: Pace = QUIET
     needs: str | None = None
     """The optional part of the target that the check cannot do without."""
+    explores: bool = False
+    """It searches, though it has no `way` that says so in its name."""
 
     @property
     def rule(self) -> Rule:
@@ -42,13 +44,18 @@ class Case:
 
 
 def check(
-    number: int | None, *, pace: Pace = QUIET, needs: str | None = None, **choices: Sequence[str]
+    number: int | None,
+    *,
+    pace: Pace = QUIET,
+    needs: str | None = None,
+    explores: bool = False,
+    **choices: Sequence[str],
 ) -> Callable[[Callable[..., None]], None]:
     """Register a function of a Trial, as one case for each combination of `choices`."""
 
     def register(function: Callable[..., None]) -> None:
         CASES.extend(
-            Case(number, function, dict(zip(choices, chosen, strict=True)), pace, needs)
+            Case(number, function, dict(zip(choices, chosen, strict=True)), pace, needs, explores)
             for chosen in itertools.product(*choices.values())
         )
 

@@ -49,6 +49,8 @@ class Contract(pytest.Collector):
             item = Check.from_parent(self, name=case.name, callobj=self._test_of(case))
             item.case = case
             item.add_marker("publishrace_contract")
+            if case.explores:
+                item.extra_keyword_matches.add("explore")
             if reason := case.reason_to_skip(self.extras):
                 item.add_marker(pytest.mark.skip(reason=reason))
             if case.number:
@@ -61,18 +63,28 @@ class Contract(pytest.Collector):
     def _test_of(self, case: Case) -> Any:
         def test(request: pytest.FixtureRequest, _publishrace_stage: Stage) -> None:
             stage = _publishrace_stage
+            has_old_login = stage.is_at(case.pace)
             try:
-                stage.run_at(case.pace)
-                with (
-                    self.open_race(request, stage.db, stage.outside) as race,
-                    Trial(stage, race, self.sizes) as trial,
-                ):
-                    case.function(trial, **case.arguments)
+                self._run(case, request, stage)
+            except Exception:
+                if not (has_old_login and self.extras.is_logged_out()):
+                    raise
+                # A signed token runs out by the real clock. A new start logs in again.
+                stage.stop()
+                self._run(case, request, stage)
             finally:
                 if self.extras.log and (log := self.extras.log()):
                     request.node.add_report_section("call", "application log", log)
 
         return test
+
+    def _run(self, case: Case, request: pytest.FixtureRequest, stage: Stage) -> None:
+        stage.run_at(case.pace)
+        with (
+            self.open_race(request, stage.db, stage.outside) as race,
+            Trial(stage, race, self.sizes) as trial,
+        ):
+            case.function(trial, **case.arguments)
 
 
 class Check(pytest.Function):

@@ -18,12 +18,14 @@ BUILT_IN = {
 METHODS = ("start", "stop", "create_project", "publish", "status")
 
 
-def load(name: str, folder: Path) -> Target:
-    """Files and modules are looked for in `folder`. Nothing is started."""
+def load(name: str, folder: Path) -> Target | None:
+    """Files and modules are looked for in `folder`. None for a table that has only a service."""
     if name.lower().endswith(".toml"):
         from pytest_publishrace.contract.http import load_target
 
         target: object = load_target(folder / Path(name).expanduser())
+        if target is None:
+            return None
     else:
         target = _import(BUILT_IN.get(name, name), folder)
     if missing := [method for method in METHODS if not callable(getattr(target, method, None))]:

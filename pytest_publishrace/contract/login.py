@@ -20,6 +20,7 @@ from pytest_publishrace.postgres.clock import (
     Column,
     Times,
     advance,
+    filled,
     make_older,
     stored_times,
 )
@@ -63,7 +64,7 @@ class Logins:
             return
         self._found = True
         first = self._times()
-        self._spare({c: [row for row in rows if rows[row]] for c, rows in first.items()})
+        self._spare(filled(first))
         with suppress(Exception):  # the checks will meet the same failure, and explain it
             again = partial(visit, create())
             created = _added(first, self._times())

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Self
 
+from pytest_publishrace.app.variables import LONG_BUILD
 from pytest_publishrace.contract.login import Logins
 from pytest_publishrace.contract.target import Extras, Settings, Target
 from pytest_publishrace.mail import MailServer
@@ -21,7 +22,7 @@ class Pace:
     order: int
     heartbeat_interval: float | None = None
     """None: so long that no check meets a heartbeat, which makes every running build silent."""
-    orchestrator_timeout: float = 600.0
+    orchestrator_timeout: float = LONG_BUILD
 
 
 QUIET = Pace(0)
@@ -50,10 +51,13 @@ class Stage:
         self._pace = None
         self._running.close()
 
+    def is_at(self, pace: Pace) -> bool:
+        return pace == self._pace
+
     def run_at(self, pace: Pace) -> None:
         if pace in self._failed_starts:  # do not wait for a broken service once for each check
             raise self._failed_starts[pace]
-        if pace == self._pace:
+        if self.is_at(pace):
             return
         self.stop()
         try:

@@ -11,7 +11,7 @@ from hypothesis.strategies import booleans, just, one_of, sampled_from, tuples
 
 from pytest_publishrace.contract.target import ACCEPTED, IN_PROGRESS, SLUG_TAKEN
 from pytest_publishrace.contract.trial import App, Build, Trial, told
-from pytest_publishrace.contract.waiting import eventually, expect
+from pytest_publishrace.contract.waiting import expect
 
 Event = tuple[Any, ...]
 """The name of a method of Story, and its arguments."""
@@ -164,8 +164,8 @@ class Story(RuleBasedStateMachine):
             return len(refused()) + len(trial.orchestrator.deploys) - before >= len(calls)
 
         with trial.holding():
-            calls = [trial.send(project.app) for project in callers]
-            expect(eventually(decided, trial.patience), "A publish neither answered nor deployed.")
+            calls = [trial.send(project.app, n) for n, project in enumerate(callers)]
+            expect(trial.eventually(decided), "A publish neither answered nor deployed.")
         deploys, losers = trial.orchestrator.deploys[before:], refused()
         answers = [call.result() for call in losers]
         expect(

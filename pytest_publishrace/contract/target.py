@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from typing import Any, Protocol, Self
 
+from pytest_publishrace.app.variables import PATIENCE, STALE_AFTER
 from pytest_publishrace.app.variables import Settings as Settings
 from pytest_publishrace.orchestrator.routes import Routes
 
@@ -88,7 +89,7 @@ class Extras:
 
     routes: Routes = field(default_factory=Routes)
     """How the application talks to its orchestrator."""
-    stale_after: float = 300.0
+    stale_after: float = STALE_AFTER
     """The application's threshold in seconds, if it cannot take the one in `Settings`."""
     uses_timeout: bool = False
     """The application obeys `Settings.orchestrator_timeout` (part of rule 15)."""
@@ -98,6 +99,8 @@ class Extras:
     """(project, slug): publish as the editor does, and return what it shows last (rule 14)."""
     publish_as_agent: Callable[[Any, str], Answer] | None = None
     """(project, slug): publish as an agent's tool does. A loser's outcome is `wait` (rule 14)."""
+    publish_on: Callable[[int, Any, str], Answer] | None = None
+    """(n, project, slug): publish through instance n, modulo their number."""
     clean_up: Callable[[], None] | None = None
     """Run the job that clears away dead builds, if that is not part of a publish (rule 9)."""
     advance: Callable[[Any, timedelta], None] | None = None
@@ -106,7 +109,11 @@ class Extras:
     """Forget in-memory state. Called before each run of a race, and when an owner dies."""
     log: Callable[[], str] | None = None
     """The application's output since the last call, shown when a check fails."""
-    patience: float = 10.0
+    assert_running: Callable[[], object] = bool
+    """Raises if a process of the application has died. It is called all through each wait."""
+    is_logged_out: Callable[[], bool] = bool
+    """Whether the last call was refused for want of a login."""
+    patience: float = PATIENCE
     """Seconds to wait for the application to answer, or to notice that a build has ended."""
     skip: Mapping[int, str] = field(default_factory=dict)
     """Rules that do not apply, each with the reason."""

@@ -5,6 +5,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from pytest_publishrace.contract.database import end_sessions, lock_holders
@@ -67,8 +68,13 @@ class Trial:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self.clear():
-            self.stage.stop()  # whatever is stuck would fail the next check too
+        is_fit = False
+        try:
+            self.extras.assert_running()  # a death is the cause of whatever else went wrong
+            is_fit = self.clear()
+        finally:
+            if not is_fit:
+                self.stage.stop()  # whatever is stuck or dead would fail the next check too
 
     def clear(self) -> bool:
         """End every build. False if some call to the application still has no answer."""
@@ -92,6 +98,13 @@ class Trial:
         expect(answered, f"{what} got no answer within {self.patience:g} s.")
         return future.result()
 
+    def eventually(self, condition: Callable[[], object]) -> bool:
+        def holds() -> object:
+            self.extras.assert_running()
+            return condition()
+
+        return eventually(holds, self.patience)
+
     def new_app(self, slug: str | None = None, owner: str | None = None) -> App:
         name = f"app-{next(self.stage.numbers)}"
         with self.stage.logins.creating():
@@ -102,12 +115,14 @@ class Trial:
         asking = self.start(self.target.status, app.project)
         return _checked(self.result(asking, "Reading the status"), Status, "status")
 
-    def publisher(self, app: App) -> Callable[[], Answer]:
-        return lambda: _checked(self.target.publish(app.project, app.slug), Answer, "publish")
+    def publisher(self, app: App, instance: int = 0) -> Callable[[], Answer]:
+        on = self.extras.publish_on
+        publish = partial(on, instance) if on else self.target.publish
+        return lambda: _checked(publish(app.project, app.slug), Answer, "publish")
 
-    def send(self, app: App) -> Future[Answer]:
+    def send(self, app: App, instance: int = 0) -> Future[Answer]:
         """Publish in the background. An exception is an answer too, like a 500."""
-        publish = self.publisher(app)
+        publish = self.publisher(app, instance)
 
         def answer() -> Answer:
             try:
@@ -120,7 +135,8 @@ class Trial:
         return self.start(answer)
 
     def ask(self, app: App, what: str = "A publish during a running build") -> Answer:
-        return self.result(self.send(app), what)
+        """Builds begin on the first instance, so this asks the second."""
+        return self.result(self.send(app, 1), what)
 
     # Builds
 
@@ -132,7 +148,7 @@ class Trial:
         def asked() -> bool:
             return len(self.orchestrator.deploys) > before
 
-        eventually(lambda: asked() or (answer.done() and not _may_build(answer)), self.patience)
+        self.eventually(lambda: asked() or (answer.done() and not _may_build(answer)))
         if asked():
             return Build(app, self.orchestrator.deploys[before], answer)
         expect(answer.done(), f"{what} neither answered nor deployed in {self.patience:g} s.")
@@ -181,7 +197,7 @@ class Trial:
             return not seen[-1].building
 
         expect(
-            eventually(ended, self.patience),
+            self.eventually(ended),
             f"The app still shows as building {self.patience:g} s after its build ended.",
         )
         return seen[-1]
@@ -239,6 +255,10 @@ class Trial:
         self.race.settle()
 
     # Races
+
+    def spread_crowd(self, app: App, way: str) -> dict[str, Callable[[], Answer]]:
+        """Each publisher keeps to one instance, so that an order can be replayed."""
+        return {name: self.publisher(app, n) for n, name in enumerate(self.crowd(app, way))}
 
     def crowd(self, app: App, way: str) -> dict[str, Callable[[], Answer]]:
         count = self.sizes.publishers

@@ -12,7 +12,16 @@ from pytest_publishrace.plugin import fixtures
 
 LOADED = time.time()
 """This is before pytest or pytest-django imports the project."""
-_PARTS = ("postgres", "race", "summary", "mail", "contract", "green_threads", "django_driver")
+_PARTS = (
+    "postgres",
+    "race",
+    "summary",
+    "mail",
+    "contract",
+    "service",
+    "green_threads",
+    "django_driver",
+)
 DJANGO_SWITCH = "pytest_publishrace.hooks.django"
 """The name that users give to `-p no:` in order to connect Django themselves."""
 

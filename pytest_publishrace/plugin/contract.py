@@ -45,7 +45,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         from pytest_publishrace.contract.load import load
 
         try:
-            config.stash[_TARGET] = load(target.text, target.folder)
+            if (loaded := load(target.text, target.folder)) is not None:
+                config.stash[_TARGET] = loaded
         except PublishraceError as error:
             raise pytest.UsageError(f"--publishrace-target: {error}") from None
 
@@ -54,7 +55,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 def pytest_collection(session: pytest.Session) -> None:
     """The contract's test ids name no file, so pytest must not look for one."""
     config = session.config
-    config.stash[_NAMED] = named = [arg for arg in config.args if arg.split("::")[0] == NODE]
+    named = named_checks(config)
     if named and _TARGET not in config.stash:
         raise pytest.UsageError(f"{named[0]} needs --publishrace-target")
     if named:
@@ -76,7 +77,7 @@ def pytest_make_collect_report(
             name=NODE,
             nodeid=NODE,
             target=config.stash[_TARGET],
-            named=config.stash.get(_NAMED, []),
+            named=named_checks(config),
             sizes=_sizes(config),
             open_race=open_race,
         )
@@ -100,6 +101,12 @@ def _publishrace_stage(pytestconfig: pytest.Config, _publishrace_server: Server)
 
     with Stage(pytestconfig.stash[_TARGET], _publishrace_server) as stage:
         yield stage
+
+
+def named_checks(config: pytest.Config) -> list[str]:
+    """The contract's test ids on the command line."""
+    named = [arg for arg in config.args if arg.split("::")[0] == NODE]
+    return config.stash.setdefault(_NAMED, named)
 
 
 def _sizes(config: pytest.Config) -> dict[str, int]:

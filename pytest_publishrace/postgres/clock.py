@@ -150,6 +150,10 @@ def stored_times(conn: Connection, columns: Collection[Column] | None = None) ->
     return times
 
 
+def filled(times: Times) -> Cells:
+    return {column: [row for row in rows if rows[row]] for column, rows in times.items()}
+
+
 @contextmanager
 def _working(conn: Connection, purpose: str) -> Iterator[None]:
     settings = quiet.set_all(quiet.working_settings(conn), local=True)

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_publishrace.contract.checks import all_cases
+from pytest_publishrace.contract.trial import Race
 
 QUICK = ("-p", "no:django", "-p", "no:asyncio", "--publishrace-rounds=2")
 MINIMAL = """
@@ -55,6 +56,15 @@ def test_legacy_fails_the_rules_that_it_breaks(pytester):
 
 def test_without_a_target_there_are_only_fixtures(pytester):
     assert pytester.runpytest(*QUICK).ret == pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+def test_not_explore_leaves_out_every_search(pytester, monkeypatch):
+    monkeypatch.setattr(Race, "explore", lambda *_, **__: pytest.fail("a search was left in"))
+    small = "--publishrace-rounds=1", "--publishrace-stories=1"
+    result = pytester.runpytest(
+        *QUICK, *small, "--publishrace-target=reference", "-k", "not explore"
+    )
+    assert result.ret == 0
 
 
 def test_an_ini_target_runs_beside_the_users_tests_and_skips_with_reasons(pytester, monkeypatch):

@@ -1,9 +1,16 @@
 import shutil
 import subprocess
+import tempfile
+from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from filelock import FileLock
+
+from pytest_publishrace.contract import Settings
+from pytest_publishrace.contract.http import load_target
+from tests.service.tables import write
 
 SERVICES = Path(__file__).parents[2] / "fixtures" / "services"
 
@@ -27,3 +34,30 @@ def node_folder():
 @pytest.fixture
 def address(_publishrace_address):
     return _publishrace_address
+
+
+@pytest.fixture
+def database_url(address):
+    place = f"{quote(address.host, safe='')}:{address.port}/{address.dbname}"
+    return f"postgresql://{address.user}:{quote(address.password, safe='')}@{place}"
+
+
+@pytest.fixture
+def start(tmp_path, database_url, request, monkeypatch):
+    """Starts the parrot, with changes to its table."""
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # for the logs that are kept
+
+    def start(**changes):
+        target = load_target(write(tmp_path, **changes))
+        request.addfinalizer(target.stop)
+        target.start(Settings(database_url, "http://127.0.0.1:1", 0.05, 300.0, 9.0, "localhost", 1))
+        return target
+
+    return start
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    """Runs pytest in a process of its own, with no other plugin to load."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    return partial(pytester.runpytest_subprocess, "-p", "publishrace")

@@ -21,6 +21,18 @@ TABLE = {
     "publish": PUBLISH,
     "status": STATUS,
 }
+SHOP = {
+    "migrate": {
+        "sql": """CREATE TABLE coupons (code text, left_ int, held timestamptz);
+            CREATE TABLE redemptions (who text); CREATE TABLE sessions (ends timestamptz)"""
+    },
+    "start": ["{python}", str(Path(__file__).with_name("shop.py"))],
+    "env": {"PORT": "{port}", "DATABASE_URL": "{database_url}"},
+    "setup": {"request": "POST /login"},
+    "publish": None,
+    "status": None,
+}
+"""Changes for a service that publishes nothing."""
 
 
 def write(folder, **changes):

@@ -1,12 +1,26 @@
 import re
+from pathlib import Path
 
 import pytest
 
+from pytest_publishrace.app.config import read_service, read_table
 from pytest_publishrace.cli import main
 from pytest_publishrace.contract.http import load_target
-from pytest_publishrace.contract.http.config import read_config
 from pytest_publishrace.errors import PublishraceError
 from tests.service.tables import ENV, PUBLISH, STATUS, write
+
+
+def read_config(path):
+    return read_service(read_table(path))
+
+
+def processes(**parts):
+    web = {"start": "serve", "ready": "/"}
+    return {"start": None, "ready": None, "processes": {"web": web, **parts}}
+
+
+def race(**changes):
+    return {"races": [{"name": "a", "requests": {"request": "POST /", "times": 2}, **changes}]}
 
 
 def publish(**changes):
@@ -57,6 +71,31 @@ MISTAKES = [
     ({"failure_subject": "Failed"}, "failure_subject needs the service to send its mail"),
     ({"skip": {"18": "no"}}, "skip.18 is not a known key"),
     ({"skip": {"3": ""}}, "skip.3 is missing or empty"),
+    ({"instances": 0}, "instances must be a number from 1 to 8"),
+    ({"instances": 2, "ready": "http://localhost:3000/"}, "instances needs a port for each"),
+    ({"processes": {"worker": {"start": "work"}}}, "start stands beside `processes`; move it"),
+    (processes(web=None, worker={"start": "work"}), "processes does not say which one gets"),
+    (processes(web={"start": "serve"}), "processes.web.ready is missing"),
+    (processes(db={"start": "x"}), "processes.db cannot be the name of a process"),
+    (processes(a={"strat": "x"}), "processes.a.strat is not a known key; did you mean start?"),
+    (processes(a={"start": "x", "ready": {}}), "processes.a.ready needs one of output and"),
+    (processes(a={"start": "x", "ready": {"output": "("}}), "processes.a.ready.output is not a"),
+    (
+        {**processes(a={"start": "x {database_url}"}), "env": {**ENV, "DATABASE_URL": None}},
+        "env does not give the service the test database",
+    ),
+    (race(name=None), "races[0].name is missing"),
+    (race(name="a::b"), "races[0].name becomes a test id"),
+    ({"races": race()["races"] * 2}, "races[1].name is the name of an earlier race"),
+    (race(requests={"request": "POST /"}), "races[0].requests must be 2 to 8 requests, not 1"),
+    (race(faults=["crahs"]), "races[0].faults[0] is not a fault; did you mean crash?"),
+    (race(faults=["crash"]), "races[0].faults need an expect.sql"),
+    (race(expect={}), "races[0].expect is missing or empty"),
+    (race(expect=[]), "races[0].expect is missing or empty"),
+    (race(expect={"equals": 1}), "races[0].expect.sql is missing"),
+    (race(expect={"sql": "SELECT {id}"}), "races[0].expect.sql uses {id}"),
+    (race(expect={"statuses": {"ok": 1}}), "races[0].expect.statuses.ok is not a status"),
+    (race(expect={"statuses": {"200": 3}}), "races[0].expect.statuses.200 must be a number from"),
 ]
 
 
@@ -98,7 +137,7 @@ def test_files_as_people_save_them_read_the_same(tmp_path):
     for name, form in forms.items():
         (tmp_path / name).write_bytes(form.encode())
         config = read_config(tmp_path / name)
-        assert (config.start, config.env, config.ready) == (clean.start, clean.env, clean.ready)
+        assert config.programs == clean.programs
 
 
 def test_optional_parts_follow_from_the_table(tmp_path):
@@ -116,7 +155,7 @@ def test_init_writes_a_valid_table_and_never_overwrites(tmp_path, monkeypatch, c
     assert main(["init"]) == 0
     assert "pytest --publishrace-target=publishrace.toml" in capsys.readouterr().out
     path = tmp_path / "publishrace.toml"
-    assert read_config(path).start.line == "npm start"
+    assert (read_config(path).web.start.line, read_config(path).web.instances) == ("npm start", 2)
 
     path.write_text("mine")
     assert main(["init"]) == 2
@@ -128,6 +167,16 @@ def test_the_examples_in_the_comments_of_init_are_valid(tmp_path, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "x")
     main(["init", str(tmp_path)])
     path = tmp_path / "publishrace.toml"
-    path.write_text(re.sub(r"(?m)^# (?=\w+ = |  \{|\])", "", path.read_text()))
+    path.write_text(re.sub(r"(?m)^# (?=\w+ = |  \{|\]|\[\[)", "", path.read_text()))
     config = read_config(path)
-    assert (len(config.setup), config.routes.poll) == (2, "GET /builds/{id}")
+    assert (len(config.setup), config.routes.poll, len(config.races)) == (2, "GET /builds/{id}", 1)
+    assert load_target(path).failure_subject
+
+
+def test_the_manuals_processes_are_valid(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "your-service.md").read_text()
+    path = write(tmp_path, start=None, ready=None)
+    path.write_text(path.read_text() + "\n" + re.findall(r"(?s)```toml\n(.*?)```", page)[1])
+    web, worker = read_config(path).programs
+    assert (web.instances, web.gets_requests) == (2, True)
+    assert worker.ready.search("[INFO/MainProcess] celery@worker1 ready.\n")

@@ -9,16 +9,17 @@ import sys
 import pytest
 
 RUNNER = """
-import os, pathlib, signal, sys
+import pathlib, signal, sys
 from pytest_publishrace import processes
 from pytest_publishrace.app import commands
+from pytest_publishrace.app.steps import Command
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 processes.GRACE = 0.2
-with commands.new_output() as out:
-    with commands.running(["/bin/sh", "-c", sys.argv[1]], pathlib.Path(), os.environ, out, out):
-        print(flush=True)
-        sys.stdin.read()
+shell = commands.Shell(pathlib.Path(), {}, {})
+with commands.Output() as out, shell.running("start", Command(sys.argv[1]), {}, out, out):
+    print(flush=True)
+    sys.stdin.read()
 """
 MEMBER = """
 import os, signal, sys, time

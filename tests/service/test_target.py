@@ -1,32 +1,13 @@
 import json
 import socket
 from datetime import timedelta
-from urllib.parse import quote
 
 import psycopg
 import pytest
 
-from pytest_publishrace.contract import Settings, Status
-from pytest_publishrace.contract.http import load_target
+from pytest_publishrace.contract import Status
 from pytest_publishrace.errors import PublishraceError
-from tests.service.tables import ENV, PUBLISH, STATUS, write
-
-
-@pytest.fixture
-def database_url(address):
-    place = f"{quote(address.host, safe='')}:{address.port}/{address.dbname}"
-    return f"postgresql://{address.user}:{quote(address.password, safe='')}@{place}"
-
-
-@pytest.fixture
-def start(tmp_path, database_url, request):
-    def start(**changes):
-        target = load_target(write(tmp_path, **changes))
-        request.addfinalizer(target.stop)
-        target.start(Settings(database_url, "http://127.0.0.1:1", 0.05, 300.0, 9.0, "localhost", 1))
-        return target
-
-    return start
+from tests.service.tables import ENV, PUBLISH, STATUS
 
 
 def test_replies_map_to_one_outcome_or_to_an_error(start):
@@ -107,6 +88,14 @@ def test_saved_values_reach_later_requests(start, tmp_path):
     assert heard["headers"]["Cookie"] == "sid=cookie-value"
 
 
+def test_each_project_keeps_the_cookies_of_its_own_login(start):
+    publish = {"request": "POST /?sid=later", "accepted": {"status": 200, "deployment_id": "body"}}
+    target = start(create_project={"request": "POST /login?sid={project}"}, publish=publish)
+    projects = [target.create_project(name, "owner@example.test") for name in "ab"]
+    heard = [target.publish(project, "x").deployment_id for project in projects * 2]
+    assert [one["headers"]["Cookie"] for one in heard] == ["sid=a", "sid=b"] * 2
+
+
 def test_time_passes_by_the_users_sql(start, database_url):
     target = start(advance={"sql": "INSERT INTO notes (at) VALUES (1 - {elapsed_ms})"})
     target.advance(None, timedelta(minutes=10))
@@ -120,6 +109,7 @@ def test_the_log_has_no_secrets(start, monkeypatch, address):
     monkeypatch.setenv("PGSSLMODE", "prefer")
     target = start(
         headers={"Authorization": "Bearer written-in-the-file"},
+        setup={"request": "POST /login"},
         publish={**PUBLISH, "request": "POST /?t={env.FOR_TESTS}"},
     )
     project = target.create_project("a", "owner@example.test")
@@ -151,7 +141,7 @@ def test_a_line_break_cannot_add_a_header(start):
         ({"start": "sleep 60", "timeout": 0.2}, "not ready within 0.2 s.*listens on no port"),
         ({"setup": {"request": "POST /?status=403"}}, "setup was refused: POST .* answered 403"),
         ({"setup": {"request": "GET /", "save": {"a": "body.b"}}}, "save.a: there is no body.b"),
-        ({"setup": {"request": "POST /die"}}, "POST /die got no answer"),
+        ({"setup": {"request": "POST /die"}}, "the service exited with status 3.*/die"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

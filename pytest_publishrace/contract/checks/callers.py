@@ -6,7 +6,7 @@ from pytest_publishrace.contract.case import PUBLISHES, WAYS, check
 from pytest_publishrace.contract.checks.claim import expect_deploys
 from pytest_publishrace.contract.target import WAIT
 from pytest_publishrace.contract.trial import Trial, told
-from pytest_publishrace.contract.waiting import eventually, expect
+from pytest_publishrace.contract.waiting import expect
 
 _LAST_STATEMENT = """
     SELECT max(query_start) FROM pg_stat_activity
@@ -28,7 +28,7 @@ def a_race_sends_no_failure_mail(trial: Trial, publish: str, way: str) -> None:
             )
             expect(any(answer.won for answer in run.results), f"Nobody won. {told(run.results)}")
 
-        trial.run_race(way, trial.crowd(app, way), no_mail)
+        trial.run_race(way, trial.spread_crowd(app, way), no_mail)
 
 
 @check(13, needs="failure_subject", way=WAYS)
@@ -42,7 +42,7 @@ def a_failed_build_sends_one_mail(trial: Trial, way: str) -> None:
             lease.assert_exactly_one(trial.extras.failure_subject)
             expect_deploys(trial, run.results, 1, "Simultaneous publishes of a failing app")
 
-        trial.run_race(way, trial.crowd(app, way), one_mail)
+        trial.run_race(way, trial.spread_crowd(app, way), one_mail)
 
 
 @check(14, needs="publish_as_workspace", ending=("succeeds", "fails"))
@@ -57,7 +57,7 @@ def a_losing_workspace_follows_the_build(trial: Trial, ending: str) -> None:
     # The build may end only when the workspace has lost: it has asked the database, and now waits.
     before = last_statement()
     workspace = trial.start(trial.extras.publish_as_workspace, build.app.project, build.app.slug)
-    eventually(lambda: workspace.done() or last_statement() != before, trial.patience)
+    trial.eventually(lambda: workspace.done() or last_statement() != before)
     trial.race.settle()
     if workspace.done():
         shown = workspace.exception() or workspace.result()

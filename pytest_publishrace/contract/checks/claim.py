@@ -6,13 +6,13 @@ from typing import Any
 from pytest_publishrace.contract.case import PUBLISHES, WAYS, check
 from pytest_publishrace.contract.target import ACCEPTED, IN_PROGRESS, SLUG_TAKEN, Answer
 from pytest_publishrace.contract.trial import App, Trial, told
-from pytest_publishrace.contract.waiting import eventually, expect
+from pytest_publishrace.contract.waiting import expect
 
 
 def expect_deploys(trial: Trial, answers: Sequence[Answer], wanted: int, who: str) -> None:
     accepted = sum(answer.outcome == ACCEPTED for answer in answers)
     # A queue's worker may pick a build up after everything has gone quiet.
-    eventually(lambda: len(trial.orchestrator.deploys) >= min(accepted, wanted), trial.patience)
+    trial.eventually(lambda: len(trial.orchestrator.deploys) >= min(accepted, wanted))
     count = len(trial.orchestrator.deploys)
     expect(count == wanted, f"{who} asked for {count} deploys, not {wanted}. {told(answers)}")
 
@@ -21,7 +21,7 @@ def expect_one_deploy(trial: Trial, app: App, way: str) -> Any:
     def exactly_one_deploy(run: Any) -> None:
         expect_deploys(trial, run.results, 1, f"{len(run.results)} simultaneous publishes")
 
-    return trial.run_race(way, trial.crowd(app, way), exactly_one_deploy)
+    return trial.run_race(way, trial.spread_crowd(app, way), exactly_one_deploy)
 
 
 @check(1, way=WAYS)
@@ -55,7 +55,7 @@ def losers_learn_which_deployment_runs(trial: Trial, publish: str, way: str) -> 
             f"Deployment {running} was running, but not every loser got its id. {told(answers)}",
         )
 
-    trial.run_race(way, trial.crowd(app, way), losers_are_told)
+    trial.run_race(way, trial.spread_crowd(app, way), losers_are_told)
 
 
 @check(4, way=WAYS)
@@ -68,7 +68,7 @@ def own_slug_is_never_taken(trial: Trial, way: str) -> None:
         )
         expect(any(answer.won for answer in run.results), f"Nobody won. {told(run.results)}")
 
-    trial.run_race(way, trial.crowd(trial.new_app(), way), nobody_must_rename)
+    trial.run_race(way, trial.spread_crowd(trial.new_app(), way), nobody_must_rename)
 
 
 @check(4)
@@ -102,7 +102,7 @@ def one_project_gets_a_contested_slug(trial: Trial, way: str) -> None:
     first = trial.new_app()
     rivals = {
         "project 1": trial.publisher(first),
-        "project 2": trial.publisher(trial.new_app(first.slug)),
+        "project 2": trial.publisher(trial.new_app(first.slug), 1),
     }
 
     def one_gets_it(run: Any) -> None:

@@ -21,7 +21,7 @@ NEW_ERROR = "the new build failed"
 
 
 def _pair(trial: Trial, app: App) -> dict[str, Any]:
-    return dict.fromkeys(["publish 1", "publish 2"], trial.publisher(app))
+    return {f"publish {n + 1}": trial.publisher(app, n) for n in range(2)}
 
 
 @check(16, old=("succeeds", "fails"))
@@ -47,7 +47,7 @@ def a_woken_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
     _expect_result(trial.status(build.app), new, before)
 
 
-@check(16, new=("succeeds", "fails"))
+@check(16, explores=True, new=("succeeds", "fails"))
 def a_frozen_owner_leaves_the_new_result(trial: Trial, new: str) -> None:
     """Freeze the owner at each step. Its successor's build ends one way, and its own the other."""
     app, fake = trial.new_app(), trial.orchestrator
@@ -132,7 +132,7 @@ def a_replaced_owner_keeps_no_heartbeat_alive(trial: Trial) -> None:
     )
 
 
-@check(17, publish=PUBLISHES)
+@check(17, explores=True, publish=PUBLISHES)
 def a_crash_at_any_step_is_recovered(trial: Trial, publish: str) -> None:
     app = trial.app_for(publish)
     crashes = []

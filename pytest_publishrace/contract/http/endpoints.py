@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 from pytest_publishrace.app.replies import (
     Condition,
@@ -24,6 +25,15 @@ from pytest_publishrace.contract.target import (
 )
 from pytest_publishrace.errors import PublishraceError
 
+Told_co = TypeVar("Told_co", covariant=True)
+
+
+class Endpoint(Protocol[Told_co]):
+    @property
+    def request(self) -> Request: ...
+
+    def read(self, reply: Reply) -> Told_co: ...
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -43,7 +53,7 @@ class PublishEndpoint:
         names = list(dict.fromkeys(outcome.name for outcome in matched))
         if not names:
             # A server error is the service's failure; any other reply may be the table's.
-            raise (AssertionError if reply.parts["status"] >= 500 else PublishraceError)(
+            raise (AssertionError if reply.parts["status"] >= 500 else reply.refusal)(
                 f"{reply.summary}\nThis matches no outcome in [{self.key}]. "
                 "If the service is right to answer so, add the reply to one of them."
             )
@@ -76,7 +86,7 @@ class StatusEndpoint:
             return Status()
 
         if reply.parts["status"] not in range(200, 300):
-            raise PublishraceError(
+            raise reply.refusal(
                 f"{reply.summary}\n[{self.key}] needs a 2xx reply. If this one means "
                 f'"not published yet", add unpublished = {{ status = {reply.parts["status"]} }}'
             )

@@ -1,0 +1,154 @@
+"""`[[tool.publishrace.races]]`: the requests to race, and what must hold. No I/O."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from pytest_publishrace.app.placeholders import checked
+from pytest_publishrace.app.steps import (
+    REQUEST_KEYS,
+    Request,
+    Step,
+    read_request,
+    read_steps,
+    usable,
+)
+from pytest_publishrace.app.table import Entry, suggest
+from pytest_publishrace.templates import as_text
+
+FAULTS = ("crash", "freeze", "lost_commit", "lost_reply")
+MOST_REQUESTS = 8
+
+
+@dataclass(frozen=True)
+class Query:
+    key: str
+    sql: str
+    equals: Sequence[object]
+    """The values that it may give. With none stated, it is a condition."""
+
+    def allows(self, value: object) -> bool:
+        if not self.equals:
+            return value is True
+        return any(_comparable(value) == _comparable(one) for one in self.equals)
+
+
+@dataclass(frozen=True)
+class Statuses:
+    """How many replies may have each status, such as "200", or one of a class, such as "4xx"."""
+
+    counts: Mapping[str, Sequence[int]]
+
+    def problem(self, statuses: Sequence[int]) -> str | None:
+        for kind, allowed in self.counts.items():
+            count = sum(str(status).startswith(kind.rstrip("x")) for status in statuses)
+            if count not in allowed:
+                seen = ", ".join(
+                    f"{n} of {status}" for status, n in sorted(Counter(statuses).items())
+                )
+                wanted = " or ".join(map(str, allowed))
+                return f"{count} requests were answered {kind}, not {wanted}. The answers: {seen}."
+        return None
+
+
+@dataclass(frozen=True, repr=False)
+class DeclaredRace:
+    name: str
+    setup: list[Step]
+    requests: dict[str, Request]
+    """By the name of its lane. Copies are the same object."""
+    faults: list[str]
+    queries: list[Query]
+    statuses: list[Statuses]
+    budget: int | None
+
+
+def read_races(
+    entry: Entry, known: Collection[str], headers: Entry, folder: Path
+) -> list[DeclaredRace]:
+    races: dict[str, DeclaredRace] = {}
+    for one in entry.each():
+        one.only(("name", "setup", "requests", "faults", "expect", "budget"))
+        name = one["name"].required(str, example='"coupon-used-once"').strip()
+        if not re.fullmatch(r"\w[\w .,'-]*", name):
+            raise one["name"].error("becomes a test id; use letters, digits, spaces and hyphens")
+        if name in races:
+            raise one["name"].error("is the name of an earlier race")
+        races[name] = _read_race(one, name, set(known), headers, folder)
+    return list(races.values())
+
+
+def _read_race(
+    entry: Entry, name: str, known: set[str], headers: Entry, folder: Path
+) -> DeclaredRace:
+    setup = read_steps(entry["setup"], known, headers, folder)
+    requests = _read_requests(entry["requests"], known | {"n"}, headers)
+    queries, statuses = [], []
+    for one in [entry["expect"]] if entry["expect"].value == [] else entry["expect"].each():
+        one.required(dict, example='{ sql = "SELECT count(*) FROM orders", equals = 1 }')
+        if one.only(("sql", "equals", "statuses"))["sql"].given or one["equals"].given:
+            queries.append(_read_query(one, known))
+        if one["statuses"].given:
+            statuses.append(_read_statuses(one["statuses"], len(requests)))
+    for fault in entry["faults"].each():
+        if fault.optional(str) not in FAULTS:
+            raise fault.error(f"is not a fault; {suggest(fault.value, FAULTS)}")
+        if not queries:
+            raise entry["faults"].error(
+                "need an expect.sql: after a fault, only the rows can show that all is well"
+            )
+    faults = [fault.value for fault in entry["faults"].each()]
+    budget = entry["budget"].number(1, 1_000_000) if entry["budget"].given else None
+    return DeclaredRace(name, setup, requests, faults, queries, statuses, budget)
+
+
+def _read_requests(entry: Entry, known: Collection[str], headers: Entry) -> dict[str, Request]:
+    entry.required(dict, list, example='[{ request = "POST /redeem", times = 2 }]')
+    named: list[tuple[str, Request]] = []
+    for one in entry.each():
+        request = read_request(
+            one.only((*REQUEST_KEYS, "name", "times")), known, usable(headers, known)
+        )
+        name = one["name"].optional(str) or "request"
+        named += [(name, request)] * one["times"].number(1, MOST_REQUESTS)
+    if not 2 <= len(named) <= MOST_REQUESTS:
+        raise entry.error(
+            f"must be 2 to {MOST_REQUESTS} requests, not {len(named)}; times = 2 sends one twice"
+        )
+    uses = Counter(name for name, _ in named)
+    lanes = {
+        f"{name} {n}" if uses[name] > 1 else name: request
+        for n, (name, request) in enumerate(named, 1)
+    }
+    if len(lanes) < len(named):
+        raise entry.error("has a name that is the name and number of another request")
+    return lanes
+
+
+def _read_query(entry: Entry, known: Collection[str]) -> Query:
+    entry["sql"].required(str, example='"SELECT count(*) FROM orders"')
+    if entry["equals"].value == []:
+        raise entry["equals"].error("is empty; give the value to look for")
+    equals = [one.optional(str, int, float, bool) for one in entry["equals"].each()]
+    checked(entry, known)
+    return Query(entry["sql"].key, entry["sql"].value, equals)
+
+
+def _read_statuses(entry: Entry, requests: int) -> Statuses:
+    entry.required(dict, example="{ 200 = 1, 409 = 1 }")
+    counts = {}
+    for kind, allowed in entry.items():
+        if not re.fullmatch(r"[1-5]([0-9][0-9]|xx)", kind.lower()):
+            raise allowed.error("is not a status, such as 409, or a class of them, such as 4xx")
+        allowed.required(int, list, example="1")
+        counts[kind.lower()] = [one.number(0, requests) for one in allowed.each()]
+    return Statuses(counts)
+
+
+def _comparable(value: object) -> object:
+    """100, 100.0 and a numeric's 100.00 are one value. All else is compared as text."""
+    is_number = isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    return format(Decimal(str(value)).normalize(), "f") if is_number else as_text(value)
