@@ -11,10 +11,10 @@ ifneq ($(wildcard .tools/postgres/bin/postgres),)
 export PUBLISHRACE_BINDIR ?= $(CURDIR)/.tools/postgres/bin
 endif
 
-.PHONY: demo test bench lint venv postgres
+.PHONY: demo test services bench lint venv postgres
 
 # Each goal runs in a second make, which sees a Postgres that the first one installed.
-demo test bench: postgres
+demo test services bench: postgres
 	@$(MAKE) --no-print-directory run-$@
 
 run-demo:
@@ -22,6 +22,12 @@ run-demo:
 
 run-test:
 	$(VENV)/bin/pytest -n 2 $(ARGS)
+
+run-services:
+	cd fixtures/services/drizzle && npm install --no-audit --no-fund && npm run --silent build
+	@status=0; for table in fixtures/services/*/publishrace.toml; do \
+		$(VENV)/bin/pytest -n 2 --timeout=0 --publishrace-target=$$table publishrace-contract || status=1; \
+	done; exit $$status
 
 run-bench:
 	@status=0; for name in $(BENCHMARKS); do \

@@ -21,8 +21,8 @@ COOKIES = "<cookies>"
 _LONGEST_BODY = 400
 
 
-class NoAnswer(Exception):
-    pass
+class NoAnswer(PublishraceError):
+    """The connection was refused, closed or silent."""
 
 
 class Client:

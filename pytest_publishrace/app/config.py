@@ -67,9 +67,10 @@ def find_table(folder: Path) -> Path:
 
 
 def declares_races(path: Path) -> bool:
+    """Also under the wrong key `race`, which must be pointed out and not passed over."""
     file = read_file(path)
-    is_own = path.name != "pyproject.toml"
-    return file["tool"]["publishrace"]["races"].given or (is_own and file["races"].given)
+    tables = [file["tool"]["publishrace"], *[file] * (path.name != "pyproject.toml")]
+    return any(table[key].given for table in tables for key in ("races", "race"))
 
 
 def read_table(path: Path) -> Entry:

@@ -130,7 +130,8 @@ class Instances:
                 return
             self._ended.set()
             when = "" if instance.is_ready else " before it was ready"
-            self._death = f"{instance.name} {ending}{when}. {instance.last_words()}"
+            self._death = f"{instance.name} {ending}{when}. "
+            self._death += instance.last_words()
         for other in self._started:  # Whoever waits for the dead one now gets an answer.
             other.process.kill_family()
 

@@ -73,8 +73,8 @@ def read_races(
     for one in entry.each():
         one.only(("name", "setup", "requests", "faults", "expect", "budget"))
         name = one["name"].required(str, example='"coupon-used-once"').strip()
-        if not re.fullmatch(r"\w[\w .,'-]*", name):
-            raise one["name"].error("becomes a test id; use letters, digits, spaces and hyphens")
+        if not name or not name.isprintable() or re.search(r"^:|::|\[", name):
+            raise one["name"].error('becomes a test id, so it must be one line without "::" or "["')
         if name in races:
             raise one["name"].error("is the name of an earlier race")
         races[name] = _read_race(one, name, set(known), headers, folder)

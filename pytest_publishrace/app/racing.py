@@ -9,6 +9,7 @@ from typing import Any
 import httpx
 import psycopg
 
+from pytest_publishrace.app.client import NoAnswer
 from pytest_publishrace.app.placeholders import fill_sql
 from pytest_publishrace.app.races import DeclaredRace, Query
 from pytest_publishrace.app.replies import Reply
@@ -36,7 +37,10 @@ def run_race(declared: DeclaredRace, service: Service, race: Any, db: RaceDb) ->
     answers: dict[int, dict[int, Reply]] = defaultdict(dict)
 
     def send(request: Request, n: int) -> httpx.Response:
-        reply = service.send(request, {**values, "n": n + 1}, instance=n, patient=True)
+        try:
+            reply = service.send(request, {**values, "n": n + 1}, instance=n, patient=True)
+        except NoAnswer as error:  # the service's failure in this order, or the work of a fault
+            raise ConnectionError(str(error)) from None
         answers[id(request)][reply.parts["status"]] = reply
         response: httpx.Response = reply.parts["response"]
         return response

@@ -94,10 +94,9 @@ class Service:
         timeout = None if patient else self.config.timeout
         try:
             return self._client.send(origin, request, {**self.values, **more}, timeout)
-        except NoAnswer as error:
-            problem = str(error)
-        self.assert_running(within=_DYING)
-        raise PublishraceError(problem)
+        except NoAnswer:
+            self.assert_running(within=_DYING)
+            raise
 
     def _perform(self, step: Step, values: Values) -> Reply:
         match step.action:

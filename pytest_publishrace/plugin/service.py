@@ -51,9 +51,9 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if file_path.suffix.lower() != ".toml":
         return None
     if file_path.name == "publishrace.toml" or _is_named(file_path, parent.config):
-        sign = rb"\braces\b"
+        sign = rb"\braces?\b"
     elif file_path.name == "pyproject.toml":
-        sign = rb"\bpublishrace\b[\s\S]*\braces\b"
+        sign = rb"\bpublishrace\b[\s\S]*\braces?\b"
     else:
         return None
     # Other projects are spared the imports that reading a table takes.

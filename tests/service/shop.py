@@ -34,6 +34,8 @@ class Shop(BaseHTTPRequestHandler):
         if way == "die":
             print("out of memory")
             os._exit(7)
+        if way == "drop":
+            return
         try:
             with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as db:
                 status = self.route(db, way, who)

@@ -8,10 +8,13 @@ import pytest
 from tests.service.conftest import SERVICES
 from tests.service.tables import write
 
+PYTHON = SERVICES / "python"
 PAGE = Path(__file__).parents[2] / "docs" / "your-service.md"
 # Every check runs, but with fewer repeats than by default.
 SIZES = {"publishers": 2, "rounds": 3, "budget": 40, "stories": 2}
 SMALL = [f"--publishrace-{name}={size}" for name, size in SIZES.items()]
+# These runs mostly wait for a service's timers, so they overlap well.
+SPREAD = "-p", "xdist", "-n3"
 EXPIRING = """
     import pathlib
     from app import app, authorize, HTTPException
@@ -24,13 +27,6 @@ EXPIRING = """
 """
 
 
-@pytest.fixture(params=["drizzle", "python"])
-def table(request):
-    is_node = request.param == "drizzle"
-    folder = request.getfixturevalue("node_folder") if is_node else SERVICES / "python"
-    return folder / "publishrace.toml"
-
-
 @pytest.fixture
 def contract(run):
     return lambda table, *more: run(f"--publishrace-target={table}", *more)
@@ -38,17 +34,18 @@ def contract(run):
 
 @pytest.mark.timeout(600)
 def test_the_python_service_passes_the_whole_contract(contract):
-    result = contract(SERVICES / "python" / "publishrace.toml", "-v", "-rs", *SMALL)
+    result = contract(PYTHON / "publishrace.toml", "-v", "-rs", *SMALL, *SPREAD)
     assert result.ret == 0
     assert "skipped" not in result.parseoutcomes()
-    passed = re.findall(r"test_rule_(\d+).* PASSED", result.stdout.str())
+    passed = re.findall(r"PASSED \S+test_rule_(\d+)", result.stdout.str())
     assert {int(rule) for rule in passed} == set(range(1, 18))
 
 
 def test_the_drizzle_service_passes_behind_its_login(contract, node_folder):
-    chosen = "not explore or rule_06"
-    result = contract(node_folder / "publishrace.toml", "-k", chosen, *SMALL)
-    result.assert_outcomes(passed=39, skipped=3)  # It has no workspace and no agent.
+    """`make services` also makes the long searches."""
+    chosen = "not (explore and (rule_05 or rule_12 or rule_16 or rule_17))"
+    result = contract(node_folder / "publishrace.toml", "-k", chosen, *SMALL, *SPREAD)
+    result.assert_outcomes(passed=47, skipped=3)  # It has no workspace and no agent.
 
 
 def test_two_instances_expose_a_mutex_in_one_process(contract, node_folder, monkeypatch):
@@ -57,10 +54,9 @@ def test_two_instances_expose_a_mutex_in_one_process(contract, node_folder, monk
     result.stdout.fnmatch_lines(["Rule 1 is broken*", "*asked for 2 deploys, not 1*"])
 
 
-def test_the_broken_variant_deploys_twice(contract, table, monkeypatch):
-    monkeypatch.setenv("FAULT", "no_lock")
+def test_the_broken_variant_deploys_twice(contract, monkeypatch):
     monkeypatch.setenv("WORKSPACES_VARIANT", "broken")
-    result = contract(table, "-k", "rule_01 and explore or rule_11")
+    result = contract(PYTHON / "publishrace.toml", "-k", "rule_01 and explore or rule_11")
     result.assert_outcomes(failed=1, passed=1)
     result.stdout.fnmatch_lines(
         ["Rule 1 is broken*", "*asked for 2 deploys, not 1*", "*application log*", "The last req*"]
@@ -78,7 +74,7 @@ def test_the_example_in_the_manual_tells_right_from_broken(
     result.assert_outcomes(passed=2)
 
     monkeypatch.setenv("FAULT", "no_lock")
-    result = contract("pyproject.toml", "-k", "rule_01 and explore")
+    result = contract("pyproject.toml", "-k", "rule_01 and explore", *SMALL)
     result.stdout.fnmatch_lines(["Rule 1 is broken*", "*Race found with 1 forced switch*"])
 
 
@@ -92,9 +88,9 @@ def test_a_mistake_in_the_table_is_a_usage_error(pytester, contract):
 
 def test_a_token_that_runs_out_by_the_real_clock_is_replaced(pytester, contract):
     pytester.makepyfile(expiring=EXPIRING)
-    table = (SERVICES / "python" / "publishrace.toml").read_text()
+    table = (PYTHON / "publishrace.toml").read_text()
     header = "[tool.publishrace]\n"
-    own = f"directory = '{SERVICES / 'python'}'\nsetup = 'touch {pytester.path}/valid'\n"
+    own = f"directory = '{PYTHON}'\nsetup = 'touch {pytester.path}/valid'\n"
     table = table.replace(header, header + own).replace(
         " --workers 2", f" --app-dir {pytester.path}"
     )

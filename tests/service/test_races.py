@@ -62,6 +62,7 @@ VERDICTS = {
     ),
     "a number is no condition": (declared("plain", expect={"sql": "SELECT 1"}), "not a condition"),
     "two columns": (declared("plain", expect={"sql": "SELECT true, false"}), "with one column"),
+    "no answer": (declared("drop"), "ConnectionError: POST /drop/A-. got no answer"),
     "a death": (declared("die"), "the service exited with status 7(?s:.*)out of memory"),
 }
 
@@ -77,9 +78,14 @@ def test_each_declared_race_is_a_test_with_its_verdict(pytester, monkeypatch):
         assert re.search(words or r"\A\Z", said[name]), name
 
 
-def test_a_failure_has_a_timeline_and_its_command_replays_it(pytester, run):
-    write(pytester.path, **SHOP, instances=2, races=declared("mutex", expect=ONCE))
+def test_a_failure_has_a_timeline_and_its_command_replays_it(pytester, run, monkeypatch):
+    monkeypatch.setenv("CUSTOMER", "token-for-tests")
+    requests = {"request": "POST /mutex/{env.CUSTOMER}", "times": 2}
+    race = declared("mutex", requests=requests, expect=ONCE)
+    write(pytester.path, **SHOP, instances=2, races=race)
     result = run()
+    result.stdout.fnmatch_lines(["*$1 = '[*][*][*]'*"])
+    assert "token-for" not in result.stdout.str()
     result.stdout.fnmatch_lines(["Race found*", "*request 1*request 2*", "*UPDATE coupons*"])
     command = re.search(r"^  pytest (.*)", result.stdout.str(), re.M)[1]
     run(*shlex.split(command)).stdout.fnmatch_lines(["*gave 2, not 1*", "*1 failed*"])
@@ -104,10 +110,14 @@ def test_a_race_is_collected_once(pytester, file, arguments, count):
     assert [line for line in result.outlines if "::" in line] == [f"{file}::plain"] * count
 
 
-def test_a_mistake_in_a_race_fails_the_collection(pytester):
-    write(pytester.path, **SHOP, races=declared("plain", expcet=ONCE))
+@pytest.mark.parametrize(
+    ("changes", "meant"),
+    [({"races": declared("plain", expcet=ONCE)}, "expect"), ({"race": declared("plain")}, "races")],
+)
+def test_a_mistake_in_a_race_fails_the_collection(pytester, changes, meant):
+    write(pytester.path, **SHOP, **changes)
     result = pytester.runpytest(*QUICK)
-    result.stdout.fnmatch_lines(["*races.expcet is not a known key; did you mean expect?*"])
+    result.stdout.fnmatch_lines([f"*is not a known key; did you mean {meant}?*"])
     assert result.ret == pytest.ExitCode.INTERRUPTED
 
 
@@ -147,7 +157,7 @@ def test_the_command_names_what_is_missing(pytester, capsys):
     assert re.search(r"(?s)no publishrace.toml.*has no \[\[tool.*did you mean plain", said)
 
 
-def test_the_page_leads_to_a_failing_race_and_to_its_fix(pytester, node_folder):
+def test_the_page_leads_to_a_failing_race_and_to_its_fix(pytester, run, node_folder):
     blocks = dict(re.findall(r"(?s)```\w+\n(?://|--|#) (\S+\.\w+)\n(.*?)```", PAGE.read_text()))
     test = blocks.pop("test_coupon.py")
     for name, text in blocks.items():
@@ -167,5 +177,5 @@ def test_the_page_leads_to_a_failing_race_and_to_its_fix(pytester, node_folder):
     old, new = re.search(r"(?m)^-(.*)\n\+(.*)", PAGE.read_text().partition("```diff")[2]).groups()
     (pytester.path / "server.mjs").write_text(blocks["server.mjs"].replace(old, new))
     pytester.makepyfile(test_coupon=test)
-    result = pytester.runpytest_subprocess("--noconftest", "-o", "addopts=", "-p", "no:django")
+    result = run("--noconftest", "-o", "addopts=", "-p", "xdist", "-n2")
     result.assert_outcomes(passed=2)
