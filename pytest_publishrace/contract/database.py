@@ -1,5 +1,7 @@
 """The two things that the contract does to a database whose tables it does not know."""
 
+from collections.abc import Callable
+
 from psycopg import sql
 
 from pytest_publishrace.contract.waiting import eventually
@@ -34,8 +36,9 @@ def end_sessions(db: RaceDb, pids: set[int]) -> None:
 class Writes:
     """Sees a heartbeat as a write to some table."""
 
-    def __init__(self, db: RaceDb) -> None:
+    def __init__(self, db: RaceDb, assert_running: Callable[[], object]) -> None:
         self._db = db
+        self._assert_running = assert_running
         # Each new version of a row has another xmin.
         stamp = sql.SQL("(SELECT sum(xmin::text::bigint) FROM ONLY {})")
         stamps = [stamp.format(sql.Identifier(*name)) for name in db.execute(_TABLES)]
@@ -47,6 +50,7 @@ class Writes:
         written: set[int] = set()
 
         def look() -> bool:
+            self._assert_running()
             written.update(at for at, now in enumerate(self._stamps()) if now != before[at])
             return until is not None and written >= until
 

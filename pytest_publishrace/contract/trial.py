@@ -105,6 +105,13 @@ class Trial:
 
         return eventually(holds, self.patience)
 
+    def watched(self, waiting: Callable[[], object]) -> None:
+        """Make a call that has its own timeout, and leave it behind if the application dies."""
+        future = in_background(waiting)
+        while not wait([future], 0.05).done:
+            self.extras.assert_running()
+        future.result()
+
     def new_app(self, slug: str | None = None, owner: str | None = None) -> App:
         name = f"app-{next(self.stage.numbers)}"
         with self.stage.logins.creating():
@@ -243,7 +250,7 @@ class Trial:
     def silence(self, *builds: Build) -> None:
         """Make the owners dead to the world: they hang, and lose any lock that they hold."""
         for build in builds:
-            build.deploy.stall(self.patience)
+            self.watched(partial(build.deploy.stall, self.patience))
         self.race.settle()
         end_sessions(self.stage.db, lock_holders(self.stage.db) - self._standing_locks)
         if self.extras.reset:

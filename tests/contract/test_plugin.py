@@ -6,7 +6,6 @@ from xml.etree import ElementTree
 import pytest
 
 from pytest_publishrace.contract.checks import all_cases
-from pytest_publishrace.contract.trial import Race
 
 QUICK = ("-p", "no:django", "-p", "no:asyncio", "--publishrace-rounds=2")
 MINIMAL = """
@@ -32,11 +31,14 @@ MINIMAL = """
 """
 
 
-def test_the_reference_passes_in_an_empty_folder_on_two_workers(pytester):
-    result = pytester.runpytest_subprocess(
-        *QUICK, "-p", "publishrace", "--publishrace-target=reference", "-n2"
-    )
+def test_the_reference_passes_on_two_workers_and_each_search_says_explore(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    options = *QUICK, "-p", "publishrace", "--publishrace-target=reference"
+    result = pytester.runpytest_subprocess(*options, "-p", "xdist", "-n2", "-v")
     result.assert_outcomes(passed=len(all_cases()))
+    searched = re.findall(r"(?m)^(publishrace-contract::\S+): every order", result.stdout.str())
+    chosen = pytester.runpytest(*options, "--collect-only", "-q", "-k", "explore").outlines
+    assert set(searched) == {line for line in chosen if "::" in line} != set()
 
 
 def test_legacy_fails_the_rules_that_it_breaks(pytester):
@@ -56,15 +58,6 @@ def test_legacy_fails_the_rules_that_it_breaks(pytester):
 
 def test_without_a_target_there_are_only_fixtures(pytester):
     assert pytester.runpytest(*QUICK).ret == pytest.ExitCode.NO_TESTS_COLLECTED
-
-
-def test_not_explore_leaves_out_every_search(pytester, monkeypatch):
-    monkeypatch.setattr(Race, "explore", lambda *_, **__: pytest.fail("a search was left in"))
-    small = "--publishrace-rounds=1", "--publishrace-stories=1"
-    result = pytester.runpytest(
-        *QUICK, *small, "--publishrace-target=reference", "-k", "not explore"
-    )
-    assert result.ret == 0
 
 
 def test_an_ini_target_runs_beside_the_users_tests_and_skips_with_reasons(pytester, monkeypatch):

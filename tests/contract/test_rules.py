@@ -3,8 +3,10 @@ import re
 import pytest
 
 from fixtures.publishers import broken, sound
+from pytest_publishrace.contract.builtin import Reference
 from pytest_publishrace.contract.checks import all_cases
 from pytest_publishrace.contract.rules import RULES
+from pytest_publishrace.errors import PublishraceError
 
 # For each faulty publisher: the check that must catch it, and what that must say.
 CAUGHT = {
@@ -71,3 +73,19 @@ def test_the_model_shrinks_a_fault_to_a_short_story(verdicts):
     story = re.findall(r"^  \d+\. (.*)", str(failure), re.M)
     assert len(story) == 3
     assert story[1].endswith("build fails")
+
+
+def test_a_death_ends_the_wait_for_a_failure_mail(verdicts):
+    class Dying(Reference):
+        patience, is_dead = 3600, False
+
+        def start(self, settings):
+            super().start(settings)
+            self.publisher.mail_failure = lambda *_: setattr(self, "is_dead", True)
+
+        def assert_running(self):
+            if self.is_dead:
+                raise PublishraceError("the mailer died")
+
+    with pytest.raises(PublishraceError, match="the mailer died"):
+        next(verdicts(Dying(), "sends_one_mail.burst"))

@@ -38,8 +38,9 @@ def a_failed_build_sends_one_mail(trial: Trial, way: str) -> None:
         trial.orchestrator.fail()
 
         def one_mail(run: Any) -> None:
-            lease.wait_for(subject=trial.extras.failure_subject, timeout=trial.patience)
-            lease.assert_exactly_one(trial.extras.failure_subject)
+            subject = trial.extras.failure_subject
+            trial.watched(lambda: lease.wait_for(subject=subject, timeout=trial.patience))
+            lease.assert_exactly_one(subject)
             expect_deploys(trial, run.results, 1, "Simultaneous publishes of a failing app")
 
         trial.run_race(way, trial.spread_crowd(app, way), one_mail)

@@ -120,7 +120,7 @@ def a_replaced_owner_keeps_no_heartbeat_alive(trial: Trial) -> None:
                 trial.extras.reset()
             trial.silence(trial.begin(app))
             replaced.restore()
-    writes = Writes(trial.stage.db)
+    writes = Writes(trial.stage.db, trial.extras.assert_running)
     for _ in range(3):  # the dead owner's last beat may still be on its way
         trial.jump(trial.threshold(2))
         writes.watch(trial.stage.settings.heartbeat_interval * BEATS_WATCHED)

@@ -58,7 +58,7 @@ def a_short_silence_keeps_the_claim(trial: Trial, publish: str) -> None:
 def a_long_build_keeps_its_claim(trial: Trial) -> None:
     build = trial.begin(trial.new_app())
     interval = trial.stage.settings.heartbeat_interval
-    writes = Writes(trial.stage.db)
+    writes = Writes(trial.stage.db, trial.extras.assert_running)
     # Any table that is written while the build runs may hold the heartbeat, so wait for them all.
     beating = writes.watch(interval * BEATS_WATCHED) or writes.watch(trial.patience / 4)
     leap = trial.threshold(0.8)
