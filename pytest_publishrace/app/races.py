@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from pytest_publishrace.app.placeholders import checked
+from pytest_publishrace.app.placeholders import checked, names_in
 from pytest_publishrace.app.steps import (
     REQUEST_KEYS,
     Request,
@@ -60,6 +60,8 @@ class DeclaredRace:
     setup: list[Step]
     requests: dict[str, Request]
     """By the name of its lane. Copies are the same object."""
+    is_numbered: bool
+    """Some request uses {n}, so copies differ."""
     faults: list[str]
     queries: list[Query]
     statuses: list[Statuses]
@@ -102,7 +104,8 @@ def _read_race(
             )
     faults = [fault.value for fault in entry["faults"].each()]
     budget = entry["budget"].number(1, 1_000_000) if entry["budget"].given else None
-    return DeclaredRace(name, setup, requests, faults, queries, statuses, budget)
+    is_numbered = "n" in names_in(entry["requests"], headers)
+    return DeclaredRace(name, setup, requests, is_numbered, faults, queries, statuses, budget)
 
 
 def _read_requests(entry: Entry, known: Collection[str], headers: Entry) -> dict[str, Request]:

@@ -45,8 +45,12 @@ def run_race(declared: DeclaredRace, service: Service, race: Any, db: RaceDb) ->
         response: httpx.Response = reply.parts["response"]
         return response
 
-    requests = enumerate(declared.requests.items())
-    actors = {name: partial(send, request, n) for n, (name, request) in requests}
+    # Copies on one instance are one callable, which tells the search that they are alike.
+    alike: dict[tuple[int, int], Callable[[], httpx.Response]] = {}
+    actors = {}
+    for n, (name, request) in enumerate(declared.requests.items()):
+        kind = id(request), n if declared.is_numbered else n % len(service.origins)
+        actors[name] = alike.setdefault(kind, partial(send, request, n))
     check = _check(declared, {**service.values, **values}, db)
     reset = service.reset if service.config.reset else None
     try:

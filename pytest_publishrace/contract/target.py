@@ -99,8 +99,9 @@ class Extras:
     """(project, slug): publish as the editor does, and return what it shows last (rule 14)."""
     publish_as_agent: Callable[[Any, str], Answer] | None = None
     """(project, slug): publish as an agent's tool does. A loser's outcome is `wait` (rule 14)."""
+    instances: int = 1
     publish_on: Callable[[int, Any, str], Answer] | None = None
-    """(n, project, slug): publish through instance n, modulo their number."""
+    """(n, project, slug): publish through instance n, counted from 0."""
     clean_up: Callable[[], None] | None = None
     """Run the job that clears away dead builds, if that is not part of a publish (rule 9)."""
     advance: Callable[[Any, timedelta], None] | None = None

@@ -1,6 +1,7 @@
 """What a check can do to the application, whichever shape its API has."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -124,7 +125,7 @@ class Trial:
 
     def publisher(self, app: App, instance: int = 0) -> Callable[[], Answer]:
         on = self.extras.publish_on
-        publish = partial(on, instance) if on else self.target.publish
+        publish = partial(on, instance % self.extras.instances) if on else self.target.publish
         return lambda: _checked(publish(app.project, app.slug), Answer, "publish")
 
     def send(self, app: App, instance: int = 0) -> Future[Answer]:
@@ -263,9 +264,16 @@ class Trial:
 
     # Races
 
+    def spread(self, app: App, names: Iterable[str]) -> dict[str, Callable[[], Answer]]:
+        """Each publisher keeps to one instance, so that an order can be replayed.
+
+        Those of one instance are one callable, which tells a search that they are alike.
+        """
+        publishers = [self.publisher(app, n) for n in range(self.extras.instances)]
+        return dict(zip(names, itertools.cycle(publishers)))
+
     def spread_crowd(self, app: App, way: str) -> dict[str, Callable[[], Answer]]:
-        """Each publisher keeps to one instance, so that an order can be replayed."""
-        return {name: self.publisher(app, n) for n, name in enumerate(self.crowd(app, way))}
+        return self.spread(app, self.crowd(app, way))
 
     def crowd(self, app: App, way: str) -> dict[str, Callable[[], Answer]]:
         count = self.sizes.publishers

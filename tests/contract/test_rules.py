@@ -6,6 +6,8 @@ from fixtures.publishers import broken, sound
 from pytest_publishrace.contract.builtin import Reference
 from pytest_publishrace.contract.checks import all_cases
 from pytest_publishrace.contract.rules import RULES
+from pytest_publishrace.contract.target import Answer, Extras
+from pytest_publishrace.contract.trial import App, Trial
 from pytest_publishrace.errors import PublishraceError
 
 # For each faulty publisher: the check that must catch it, and what that must say.
@@ -89,3 +91,13 @@ def test_a_death_ends_the_wait_for_a_failure_mail(verdicts):
 
     with pytest.raises(PublishraceError, match="the mailer died"):
         next(verdicts(Dying(), "sends_one_mail.burst"))
+
+
+@pytest.mark.parametrize(("instances", "kinds"), [(1, [0, 0, 0]), (2, [0, 1, 0])])
+def test_the_publishers_of_one_instance_are_one_callable(instances, kinds):
+    """Or a search would try each of their orders again with the names swapped."""
+    trial = Trial.__new__(Trial)
+    trial.extras = Extras(instances=instances, publish_on=lambda n, *_: Answer("accepted", n))
+    publishers = list(trial.spread(App(1, "slug"), "ABC").values())
+    assert [publishers.index(one) for one in publishers] == kinds
+    assert [one().deployment_id for one in publishers] == kinds

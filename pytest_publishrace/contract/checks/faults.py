@@ -21,7 +21,7 @@ NEW_ERROR = "the new build failed"
 
 
 def _pair(trial: Trial, app: App) -> dict[str, Any]:
-    return {f"publish {n + 1}": trial.publisher(app, n) for n in range(2)}
+    return trial.spread(app, ["publish 1", "publish 2"])
 
 
 @check(16, old=("succeeds", "fails"))
