@@ -9,9 +9,9 @@ from psycopg_pool import ConnectionPool
 from benchmarks.peers_barrier import direct, release, round_fails
 from fixtures.corpus import RACES
 from pytest_publishrace import RaceFound
+from pytest_publishrace.engine.api import Race
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.servers.choice import open_server
-from pytest_publishrace.race.api import Race
 
 SPREAD_ROUNDS = {2: 200, 32: 30, 256: 10}
 HIT_ROUNDS = 100

@@ -15,8 +15,8 @@ from psycopg_pool import ConnectionPool
 
 from benchmarks.shards import timed_pytest
 from pytest_publishrace import RaceFound
-from pytest_publishrace.race.report import plural
-from pytest_publishrace.race.table import table
+from pytest_publishrace.engine.table import table
+from pytest_publishrace.engine.verdict import plural
 from tests.mail import programs
 from tests.mail.letters import sending
 

@@ -22,9 +22,9 @@ from psycopg.conninfo import make_conninfo
 from benchmarks.peers_barrier import direct, round_fails
 from fixtures.corpus import RACES
 from pytest_publishrace import PublishraceError, RaceFound
+from pytest_publishrace.engine.api import Race
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.servers.choice import open_server
-from pytest_publishrace.race.api import Race
 
 ROOT = Path(__file__).parents[1]
 FRONTRUN = ROOT / ".tools/frontrun/bin/frontrun"

@@ -16,9 +16,9 @@ from benchmarks.soak_verdicts import opened
 from fixtures.corpus import lost_update
 from pytest_publishrace.contract.builtin import Reference
 from pytest_publishrace.demo.publish import _trial
+from pytest_publishrace.engine import explore
+from pytest_publishrace.engine.search.model import Choice, Model, Status, enabled
 from pytest_publishrace.postgres.servers.choice import open_server
-from pytest_publishrace.race import explore
-from pytest_publishrace.race.search.model import Choice, Model, Status, enabled
 
 ROUNDS = 9
 

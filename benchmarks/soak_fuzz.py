@@ -8,9 +8,9 @@ import sys
 import time
 from contextlib import closing
 
+from pytest_publishrace.engine.api import Race
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.servers.choice import open_server
-from pytest_publishrace.race.api import Race
 from tests.proxy import fuzzers
 from tests.proxy.bench import Bench
 

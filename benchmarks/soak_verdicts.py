@@ -14,9 +14,9 @@ from contextlib import contextmanager
 
 from fixtures.corpus import RACES
 from pytest_publishrace import PublishraceError, RaceFound
+from pytest_publishrace.engine.api import Race
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.servers.choice import open_server
-from pytest_publishrace.race.api import Race
 
 
 def spin():

@@ -17,10 +17,9 @@ from pytest_publishrace.app.steps import (
     usable,
 )
 from pytest_publishrace.app.table import Entry, suggest
+from pytest_publishrace.engine.api import MOST_IN_ORDER
+from pytest_publishrace.engine.faults import FAULTS
 from pytest_publishrace.templates import as_text
-
-FAULTS = ("crash", "freeze", "lost_commit", "lost_reply")
-MOST_REQUESTS = 8
 
 
 @dataclass(frozen=True)
@@ -116,10 +115,10 @@ def _read_requests(entry: Entry, known: Collection[str], headers: Entry) -> dict
             one.only((*REQUEST_KEYS, "name", "times")), known, usable(headers, known)
         )
         name = one["name"].optional(str) or "request"
-        named += [(name, request)] * one["times"].number(1, MOST_REQUESTS)
-    if not 2 <= len(named) <= MOST_REQUESTS:
+        named += [(name, request)] * one["times"].number(1, MOST_IN_ORDER)
+    if not 2 <= len(named) <= MOST_IN_ORDER:
         raise entry.error(
-            f"must be 2 to {MOST_REQUESTS} requests, not {len(named)}; times = 2 sends one twice"
+            f"must be 2 to {MOST_IN_ORDER} requests, not {len(named)}; times = 2 sends one twice"
         )
     uses = Counter(name for name, _ in named)
     lanes = {

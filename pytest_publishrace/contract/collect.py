@@ -81,7 +81,7 @@ class Contract(pytest.Collector):
     def _run(self, case: Case, request: pytest.FixtureRequest, stage: Stage) -> None:
         stage.run_at(case.pace)
         with (
-            self.open_race(request, stage.db, stage.outside) as race,
+            self.open_race(request, stage.db, stage.services) as race,
             Trial(stage, race, self.sizes) as trial,
         ):
             case.function(trial, **case.arguments)

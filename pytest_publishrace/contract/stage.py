@@ -8,11 +8,11 @@ from typing import Self
 from pytest_publishrace.app.variables import LONG_BUILD
 from pytest_publishrace.contract.login import Logins
 from pytest_publishrace.contract.target import Extras, Settings, Target
+from pytest_publishrace.engine.services import Services
 from pytest_publishrace.mail import MailServer
 from pytest_publishrace.orchestrator import Orchestrator
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.servers.server import Server
-from pytest_publishrace.race.outside import Outside
 
 
 @dataclass(frozen=True, order=True)
@@ -71,10 +71,10 @@ class Stage:
     def _start(self, pace: Pace) -> None:
         enter = self._running.enter_context
         self.numbers = itertools.count(1)
-        self.outside = Outside()
+        self.services = Services()
         self.db = enter(RaceDb(enter(self._server.database())))
-        self.mail = enter(MailServer(self.outside))
-        self.orchestrator = enter(Orchestrator(self.outside, self.extras.routes))
+        self.mail = enter(MailServer(self.services))
+        self.orchestrator = enter(Orchestrator(self.services, self.extras.routes))
         self.settings = Settings(
             database_url=self.db.dsn,
             orchestrator_url=self.orchestrator.url,

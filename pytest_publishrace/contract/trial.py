@@ -21,9 +21,9 @@ from pytest_publishrace.contract.target import (
     Status,
 )
 from pytest_publishrace.contract.waiting import eventually, expect, in_background
+from pytest_publishrace.engine.api import MOST_IN_ORDER, Race
 from pytest_publishrace.errors import Inconclusive, PublishraceError, RaceFound
 from pytest_publishrace.orchestrator import Deploy
-from pytest_publishrace.race.api import MOST_IN_ORDER, Race
 
 T = TypeVar("T")
 
@@ -272,14 +272,11 @@ class Trial:
         publishers = [self.publisher(app, n) for n in range(self.extras.instances)]
         return dict(zip(names, itertools.cycle(publishers)))
 
-    def spread_crowd(self, app: App, way: str) -> dict[str, Callable[[], Answer]]:
-        return self.spread(app, self.crowd(app, way))
-
     def crowd(self, app: App, way: str) -> dict[str, Callable[[], Answer]]:
         count = self.sizes.publishers
         if way == "explore":
             count = min(count, MOST_IN_ORDER)
-        return dict.fromkeys((f"publish {n + 1}" for n in range(count)), self.publisher(app))
+        return self.spread(app, (f"publish {n + 1}" for n in range(count)))
 
     def run_race(
         self,

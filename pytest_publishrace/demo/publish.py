@@ -11,10 +11,10 @@ from pytest_publishrace.contract.sizes import Sizes
 from pytest_publishrace.contract.stage import QUIET, Stage
 from pytest_publishrace.contract.target import IN_PROGRESS, SLUG_TAKEN, Target
 from pytest_publishrace.contract.trial import App, Trial
+from pytest_publishrace.engine.api import Race
 from pytest_publishrace.errors import RaceFound
 from pytest_publishrace.postgres.servers.choice import open_server
 from pytest_publishrace.postgres.servers.server import Server
-from pytest_publishrace.race.api import Race
 
 PUBLISHERS, ROUNDS = 3, 20
 SCENARIOS: dict[str, Callable[[Trial], App]] = {
@@ -59,7 +59,7 @@ def _trial(target: Target, server: Server) -> Iterator[Trial]:
     with Stage(target, server) as stage:
         stage.run_at(QUIET)
         with (
-            Race(stage.db, stage.outside) as race,
+            Race(stage.db, stage.services) as race,
             Trial(stage, race, Sizes(PUBLISHERS, ROUNDS)) as trial,
         ):
             yield trial

@@ -11,6 +11,8 @@ from operator import attrgetter
 from typing import Any
 
 from pytest_publishrace import clock
+from pytest_publishrace.engine.calls import Calls
+from pytest_publishrace.engine.services import Services
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.mail import smtp
 from pytest_publishrace.mail.lease import (
@@ -23,7 +25,6 @@ from pytest_publishrace.mail.lease import (
 )
 from pytest_publishrace.mail.message import Mail
 from pytest_publishrace.mail.source import NEARBY, Duration, Source, Watch, duration
-from pytest_publishrace.race.outside import Outside
 
 _OVERTAKING_TIME = timedelta(minutes=1)
 _RECEIPT = attrgetter("received_at")
@@ -53,16 +54,17 @@ class MailServer(Source):
     host = smtp.HOST
     default_timeout = 5.0
 
-    def __init__(self, outside: Outside | None = None, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(self, services: Services | None = None, tls: ssl.SSLContext | None = None) -> None:
         self._state = _State()
         self._epoch = clock.now() - timedelta(seconds=clock.monotonic())
         self._changed = threading.Condition()
         self._ids = itertools.count()
-        self._outside = outside or Outside()
+        self._services = Services() if services is None else services
+        self._calls = Calls("mail", self)
         self._listener = smtp.Listener(self._accept, tls)
         self.port = self._listener.port
         self.name = self.url = f"smtp://{self.host}:{self.port}"
-        self._outside.services.append(self)
+        self._services.append(self._calls)
 
     def lease(
         self, window: Duration = 3600, *, address: str | None = None, label: bool = True
@@ -134,8 +136,8 @@ class MailServer(Source):
 
     def close(self) -> None:
         self._listener.close()
-        if self in self._outside.services:
-            self._outside.services.remove(self)
+        if self._calls in self._services:
+            self._services.remove(self._calls)
 
     def _count_arrived(self) -> int:
         return bisect_right(self._state.mails, self.now(), key=_RECEIPT)
@@ -155,7 +157,7 @@ class MailServer(Source):
 
     def _accept(self, raw: bytes, recipients: tuple[str, ...], peer_port: int) -> None:
         mail = Mail(raw, self.now(), self.now(), self.name, "", recipients, self.now())
-        with self._outside.step("mail", "send", repr(mail.subject[:80]), peer_port), self._changed:
+        with self._calls.step("send", repr(mail.masked_subject[:80]), peer_port), self._changed:
             self._deliver(mail)
             self._changed.notify_all()
 

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from aiosmtpd.smtp import DATA_SIZE_DEFAULT, SMTP, AuthResult, Envelope, Session
 
-from pytest_publishrace.race.outside import Dropped
+from pytest_publishrace.engine.calls import Dropped
 
 HOST = "127.0.0.1"
 Accept = Callable[[bytes, tuple[str, ...], int], None]

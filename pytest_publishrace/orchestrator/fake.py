@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from threading import Condition
 from typing import Any, Self
 
+from pytest_publishrace.engine.calls import Call, Calls, Dropped
+from pytest_publishrace.engine.services import Services
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.orchestrator.deploy import BUILD_FAILED, Deploy, Fate
 from pytest_publishrace.orchestrator.routes import Reply, Request, Routes
 from pytest_publishrace.orchestrator.server import Server
-from pytest_publishrace.race.outside import Call, Dropped, Outside
 
 OVERLAP = Fate("failed", "another release of this app is running")
 
@@ -27,15 +28,16 @@ class Plan:
 
 
 class Orchestrator:
-    """Builds succeed at once, or in a race when the other actors have had their answer.
+    """Builds succeed at once, or in a race when their rivals have had their answer.
 
     `hold`, `finish`, `fail`, `drop` and `refuse` change that for `app` (default: all), and the
     latest call wins. With `times`, they apply to that many new builds and not to running ones.
     """
 
-    def __init__(self, outside: Outside | None = None, routes: Routes | None = None) -> None:
+    def __init__(self, services: Services | None = None, routes: Routes | None = None) -> None:
         self.routes = routes or Routes()
-        self._outside = outside or Outside()
+        self._services = Services() if services is None else services
+        self._calls = Calls("orchestrator", self)
         self._changed = Condition()
         self._deploys: list[Deploy] = []
         self._plans: list[Plan] = []
@@ -44,7 +46,7 @@ class Orchestrator:
         self._closed = False
         self._server = Server(self.answer)
         self.url = self._server.url
-        self._outside.services.append(self)
+        self._services.append(self._calls)
 
     def __enter__(self) -> Self:
         return self
@@ -55,13 +57,13 @@ class Orchestrator:
             for deploy in self._deploys:
                 deploy.drop()
         self._server.close()
-        self._outside.services.remove(self)
+        self._services.remove(self._calls)
 
     @property
     def deploys(self) -> list[Deploy]:
         """Every deploy that was asked for, whatever came of it. In a race: in this run."""
         self.raise_on_misses()
-        return self._deploys[self._before_race if self._outside.racing else 0 :]
+        return self._deploys[self._before_race if self._calls.in_a_race else 0 :]
 
     def wait_for_deploy(self, number: int = 1, timeout: float = 10.0) -> Deploy:
         """Return the `number`th deploy, counted from 1, as soon as it is asked for."""
@@ -143,12 +145,12 @@ class Orchestrator:
         if app is None and routes.app:
             return self._miss(request, f"it has no {routes.app}")
 
-        with self._outside.step("orchestrator", "deploy", app or request.path, peer_port) as call:
+        with self._calls.step("deploy", app or request.path, peer_port) as call:
             deploy = self._start(app, request)
             if not routes.poll:
                 self._build(deploy, call)
                 deploy._wait_while(("running", "stalled"), timeout)
-            elif not self._outside.racing or deploy._fate.state == "dropped":
+            elif not self._calls.in_a_race or deploy._fate.state == "dropped":
                 deploy._meet_fate()
             call.outcome = deploy.error or deploy.state
             call.awaits_follow_up = lambda: deploy.running and deploy._fate.state != "running"
@@ -161,7 +163,7 @@ class Orchestrator:
         if deploy is None:
             return Reply(404, {"error": f"there is no build {build}"})
         deploy._wait_while(("stalled",), timeout)
-        with self._outside.step("orchestrator", "poll", f"build {build}", peer_port) as call:
+        with self._calls.step("poll", f"build {build}", peer_port) as call:
             self._build(deploy, call)
             call.outcome = deploy.error or deploy.state
         return self._report(deploy)
@@ -184,7 +186,7 @@ class Orchestrator:
     def _build(self, deploy: Deploy, call: Call) -> None:
         try:
             if deploy.running and deploy._fate.state != "running":
-                call.outlast_others()
+                call.outlast_rivals(deploy.app or deploy.request.path)
         finally:
             deploy._meet_fate()  # also when the caller has died
 

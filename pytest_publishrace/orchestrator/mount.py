@@ -4,10 +4,10 @@ import anyio.to_thread
 import httpx
 import respx
 
+from pytest_publishrace.engine.calls import Dropped
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.orchestrator.routes import Request
 from pytest_publishrace.orchestrator.server import Answer
-from pytest_publishrace.race.outside import Dropped
 
 
 class Mount(respx.MockRouter):

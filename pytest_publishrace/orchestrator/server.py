@@ -7,8 +7,8 @@ from threading import Thread
 
 import h11
 
+from pytest_publishrace.engine.calls import Dropped
 from pytest_publishrace.orchestrator.routes import Reply, Request
-from pytest_publishrace.race.outside import Dropped
 
 Answer = Callable[[Request, int | None, float | None], Reply]
 """(request, the caller's port, how long it will wait)"""

@@ -13,9 +13,9 @@ from pytest_publishrace.errors import PublishraceError
 if TYPE_CHECKING:
     from pytest_publishrace.contract.stage import Stage
     from pytest_publishrace.contract.target import Target
+    from pytest_publishrace.engine.services import Services
     from pytest_publishrace.orchestrator import Orchestrator
     from pytest_publishrace.postgres.servers.server import Server
-    from pytest_publishrace.race.outside import Outside
 
 NODE = "publishrace-contract"
 _HELP = {
@@ -86,11 +86,11 @@ def pytest_make_collect_report(
 
 
 @pytest.fixture
-def orchestrator(_publishrace_outside: Outside) -> Iterator[Orchestrator]:
+def orchestrator(_publishrace_services: Services) -> Iterator[Orchestrator]:
     """A fake build service at `.url`. `.deploys` lists what it was asked for."""
     from pytest_publishrace.orchestrator import Orchestrator
 
-    with Orchestrator(_publishrace_outside) as fake:
+    with Orchestrator(_publishrace_services) as fake:
         yield fake
         fake.raise_on_misses()
 

@@ -16,7 +16,7 @@ _handler: ContextVar[object] = ContextVar("handler", default=None)
 def separate_requests(patch: pytest.MonkeyPatch) -> None:
     from django.test.client import AsyncClientHandler, ClientHandler, ClientMixin
 
-    from pytest_publishrace.race.runtime.loops import Loop
+    from pytest_publishrace.engine.loops import Loop
 
     store_exc_info = ClientMixin.store_exc_info
 

@@ -10,17 +10,17 @@ import anyio.to_thread
 import pytest
 from hypothesis import HealthCheck, settings
 
+from pytest_publishrace.engine.api import settle
+from pytest_publishrace.engine.services import Services
 from pytest_publishrace.plugin import fixtures
 from pytest_publishrace.postgres.database import RaceDb
-from pytest_publishrace.postgres.snapshot import Snapshot
-from pytest_publishrace.race.api import settle
 
 _SETTINGS = "_hypothesis_internal_use_settings"
 
 
 @contextmanager
 def fresh_examples(item: pytest.Function) -> Iterator[None]:
-    if not (fixtures.uses(item, "race_db") or "_publishrace_outside" in item.funcargs):
+    if not (fixtures.uses(item, "race_db") or "_publishrace_services" in item.funcargs):
         yield
         return
     test = getattr(item.obj, "__func__", item.obj)
@@ -45,19 +45,15 @@ def _relaxed(item: pytest.Function, chosen: settings) -> settings:
 
 def _save(values: dict[str, Any], cleanup: ExitStack) -> Callable[[], None]:
     db = next((value for value in values.values() if isinstance(value, RaceDb)), None)
-    outside = values.get("_publishrace_outside")
-    services = [(service, service.save()) for service in (outside.services if outside else ())]
-    snapshot = Snapshot(db.connect()) if db else None
-    if snapshot:
-        cleanup.callback(snapshot.close)
-    watcher = db.connect() if db else None
+    services = values.get("_publishrace_services") or Services()
+    database = cleanup.enter_context(db.service()) if db else None
+    restores = [cleanup.enter_context(s.saved()) for s in [database, *services] if s]
 
     def restore() -> None:
-        if db and snapshot and watcher:
-            settle(db, watcher)
-            snapshot.restore()
-        for service, saved in services:
-            service.restore(saved)
+        if database:
+            settle(database, services.activity)
+        for restore_one in restores:
+            restore_one()
 
     return restore
 

@@ -13,20 +13,20 @@ from typing import Any
 import pytest
 
 from pytest_publishrace import options
+from pytest_publishrace.engine.host import Host
+from pytest_publishrace.engine.search.schedule import parse
+from pytest_publishrace.engine.search.shards import Share
+from pytest_publishrace.engine.table import WIDTH, printable, printable_lines, table
+from pytest_publishrace.engine.verdict import Report, Stop, plural
 from pytest_publishrace.errors import PublishraceError, RaceFound
-from pytest_publishrace.postgres.passwords import scrub
-from pytest_publishrace.race.host import Host
-from pytest_publishrace.race.report import Report, plural
-from pytest_publishrace.race.search.schedule import parse
-from pytest_publishrace.race.search.shards import Share
-from pytest_publishrace.race.table import WIDTH, printable, printable_lines, table
+from pytest_publishrace.masking import scrub
 
 QUIET_SECONDS, SECONDS_BETWEEN_LINES = 3.0, 10.0
 _MARGIN, _WIDEST = 12, 150  # pytest puts "E" and the test's indentation before each line
 # What a test needs to run as it did. Other options may select tests, or hold secrets.
 _KEPT_OPTION = re.compile(
     r"-[pco]|--(config-file|override-ini|rootdir|import-mode|asyncio-mode|ds|dc"
-    r"|publishrace-(postgres|bindir|datadir|image|conf))(?==|$)"
+    r"|publishrace-(postgres|bindir|datadir|image|conf|service))(?==|$)"
 )
 
 
@@ -59,14 +59,8 @@ class PytestHost(Host):
         self._progress.show(report)
 
     def on_pass(self, method: str, report: Report) -> None:
-        asked_for = self.asked_for()
-        if self.last_failure() and self._cache and not asked_for:
+        if self.last_failure() and self._cache and not self.asked_for():
             self._cache.set(self._key, None)
-        if method == "explore" and asked_for and not _speaks_of_replay(report):
-            report.notes.append(
-                f"the schedule {parse(asked_for)} was not replayed: "
-                "it does not fit this race's actors or faults"
-            )
         self._record(method, report)
 
     def on_failure(self, method: str, found: RaceFound) -> str:
@@ -102,6 +96,7 @@ class PytestHost(Host):
         record: dict[str, Any] = {"method": method, "runs": report.schedules, **more}
         record |= {"verdict": printable(report.verdict), "notes": [*map(printable, report.notes)]}
         record |= {"complete": report.complete, "switches": report.switches}
+        record |= {"routine": report.is_routine, "exhausted": report.stop is Stop.EXHAUSTED}
         if share and (share.basis or not self.asked_for()):
             search = re.sub(r"-?shard[0-9]+of[0-9]+-?", "", self._item.nodeid).removesuffix("[]")
             record["shard"] = [search, len(self._records), share.index, share.count, share.basis]
@@ -112,10 +107,6 @@ class PytestHost(Host):
         with _uncaptured(self._config):
             columns = _terminal_columns(self._config)
         return min(columns - _MARGIN, _WIDEST) if columns else WIDTH
-
-
-def _speaks_of_replay(report: Report) -> bool:
-    return report.verdict.startswith("replayed") or "the schedule" in report.summary
 
 
 def _command(item: pytest.Item, schedule: str) -> str:
@@ -136,7 +127,10 @@ def _command(item: pytest.Item, schedule: str) -> str:
                 words.append(f"--publishrace-{name}={option.text}")
         words.append(item.nodeid)  # it names no file
     else:
-        if options.read("target", config).text or "--publishrace-target=" in args:
+        target = options.read("target", config)
+        if target.text.lower().endswith(".toml") and not options.read("service", config).text:
+            words.append(f"--publishrace-service={os.path.relpath(target.path, folder)}")
+        if target.text or "--publishrace-target=" in args:
             words.append("--publishrace-target=")  # or the whole contract would run too
         inside_file = [node.name for node in item.listchain() if "::" in node.nodeid]
         words.append("::".join([os.path.relpath(item.path, folder), *inside_file]))

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
+    from pytest_publishrace.engine.services import Services
     from pytest_publishrace.mail import Lease, MailServer
-    from pytest_publishrace.race.outside import Outside
 
 
 @pytest.fixture
-def mail_server(_publishrace_outside: Outside) -> Iterator[MailServer]:
+def mail_server(_publishrace_services: Services) -> Iterator[MailServer]:
     """An SMTP server at `.host` and `.port` that can delay, duplicate, reorder and misroute."""
     from pytest_publishrace.mail import MailServer
 
-    with MailServer(_publishrace_outside) as server:
+    with MailServer(_publishrace_services) as server:
         yield server
 
 

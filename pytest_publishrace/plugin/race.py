@@ -10,10 +10,10 @@ import pytest
 from pytest_publishrace.errors import PublishraceError
 
 if TYPE_CHECKING:
+    from pytest_publishrace.engine.api import Race
+    from pytest_publishrace.engine.services import Services
     from pytest_publishrace.postgres.address import Address
     from pytest_publishrace.postgres.database import RaceDb
-    from pytest_publishrace.race.api import Race
-    from pytest_publishrace.race.outside import Outside
 
 MOST_SHARDS = 256
 RACES = pytest.StashKey["list[dict[str, object]]"]()
@@ -32,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers", "publishrace_shards(count): split the test's race.explore into that many tests"
     )
     if (schedule := config.getoption("publishrace_replay")) is not None:
-        from pytest_publishrace.race.search.schedule import parse
+        from pytest_publishrace.engine.search.schedule import parse
 
         try:
             parse(schedule)
@@ -59,7 +59,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         isinstance(item, pytest.Function)
         and getattr(item.obj, "is_hypothesis_test", False)
         and hasattr(item.obj, "hypothesis")
-        and not {"race_db", "_publishrace_outside"}.isdisjoint(item.fixturenames)
+        and not {"race_db", "_publishrace_services"}.isdisjoint(item.fixturenames)
     ):
         from pytest_publishrace.plugin.given import fresh_examples
 
@@ -71,22 +71,22 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         race.require_awaited()
 
 
-def open_race(request: pytest.FixtureRequest, db: RaceDb, outside: Outside) -> Race:
+def open_race(request: pytest.FixtureRequest, db: RaceDb, services: Services) -> Race:
     """A race that reports to this test."""
+    from pytest_publishrace.engine.api import Race
     from pytest_publishrace.plugin.host import PytestHost
-    from pytest_publishrace.race.api import Race
 
-    race = Race(db, outside, PytestHost(request.node, request.node.stash.setdefault(RACES, [])))
+    race = Race(db, services, PytestHost(request.node, request.node.stash.setdefault(RACES, [])))
     request.node.stash.setdefault(_OPEN, []).append(race)
     request.addfinalizer(request.node.stash[_OPEN].clear)
     return race
 
 
 @pytest.fixture
-def _publishrace_outside() -> Outside:
-    from pytest_publishrace.race.outside import Outside
+def _publishrace_services() -> Services:
+    from pytest_publishrace.engine.services import Services
 
-    return Outside()
+    return Services()
 
 
 @pytest.fixture
@@ -107,9 +107,9 @@ def race_db(_publishrace_address: Address) -> Iterator[RaceDb]:
 def race(
     request: pytest.FixtureRequest,
     race_db: RaceDb,
-    _publishrace_outside: Outside,
+    _publishrace_services: Services,
     _publishrace_shard: object,
 ) -> Iterator[Race]:
     """`race.burst`, `race.explore` and `race.replay`."""
-    with open_race(request, race_db, _publishrace_outside) as race:
+    with open_race(request, race_db, _publishrace_services) as race:
         yield race

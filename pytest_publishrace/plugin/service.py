@@ -146,7 +146,7 @@ def _start(
     def fake(name: str, make: Any) -> Any:
         if uses(request.node, name):
             return request.getfixturevalue(name)
-        return stack.enter_context(make(request.getfixturevalue("_publishrace_outside")))
+        return stack.enter_context(make(request.getfixturevalue("_publishrace_services")))
 
     orchestrator, mail = fake("orchestrator", Orchestrator), fake("mail_server", MailServer)
     orchestrator.routes = config.routes

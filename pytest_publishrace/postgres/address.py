@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 # What a PG* variable or a service file can demand of a connection, and the value that does not.
-_UNDEMANDING = {
+UNDEMANDING = {
     "hostaddr": "",
     "sslmode": "disable",
     "sslrootcert": "",
@@ -26,7 +26,7 @@ def outranking_environment() -> dict[str, str]:
     from psycopg.pq import Conninfo
 
     given = {o.keyword.decode() for o in Conninfo.get_defaults() if o.val != o.compiled}
-    return {keyword: value for keyword, value in _UNDEMANDING.items() if keyword in given}
+    return {keyword: value for keyword, value in UNDEMANDING.items() if keyword in given}
 
 
 @dataclass(frozen=True)

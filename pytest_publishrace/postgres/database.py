@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import psycopg
 
+from pytest_publishrace.engine.service import Service
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.postgres.address import Address
+from pytest_publishrace.postgres.address import Address, outranking_environment
 from pytest_publishrace.postgres.clock import advance
 from pytest_publishrace.postgres.proxy.login import proxy_password
 from pytest_publishrace.postgres.proxy.relay import Proxy
@@ -30,7 +31,7 @@ class _Url(str):
 class RaceDb:
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.direct_uses = 0
+        self.direct_uses = self.direct_writes = 0
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -47,19 +48,28 @@ class RaceDb:
         """The URL for the application. It leads through the proxy, and so does its password."""
         user, name = quote(self.address.user, safe=""), quote(self.address.dbname, safe="")
         url = f"postgresql://{user}:{proxy_password()}@127.0.0.1:{self.proxy.port}/{name}"
-        # Drivers read this variable, which is meant for the server.
-        insists_on_tls = os.environ.get("PGSSLMODE", "prefer") not in ("disable", "allow", "prefer")
-        return _Url(url + "?sslmode=disable" * insists_on_tls)
+        # Drivers read the PG* variables, which are meant for the server.
+        return _Url(f"{url}?{urlencode(outranking_environment())}".removesuffix("?"))
 
     def execute(self, sql: Any, params: Any = None) -> psycopg.Cursor[Any]:
         """Run SQL for set-up or a check: autocommit, and never scheduled."""
         self.direct_uses += 1
-        return self._direct.execute(sql, params)
+        cursor = self._direct.execute(sql, params)
+        self.direct_writes += not (cursor.statusmessage or "SELECT").startswith("SELECT")
+        return cursor
 
     def advance(self, delta: timedelta) -> None:
         """Make every stored timestamp that much older."""
         self.direct_uses += 1
         advance(self._direct, delta)
+
+    @contextmanager
+    def service(self) -> Iterator[Service]:
+        """How it takes part in races."""
+        from pytest_publishrace.postgres.service import Postgres
+
+        with closing(self.connect()) as for_monitor, closing(self.connect()) as for_snapshot:
+            yield Postgres(self, for_monitor, for_snapshot)
 
     def connect(self) -> psycopg.Connection[Any]:
         """A connection that bypasses the proxy and closes with the database."""

@@ -5,11 +5,12 @@ Text and command tags only say when the locks cannot be trusted, and when there 
 
 import re
 
-from pytest_publishrace.postgres.locks import ADVISORY, EVERYTHING, NOTHING, Footprint, Locks
+from pytest_publishrace.engine.footprint import EVERYTHING, NOTHING, Footprint
+from pytest_publishrace.postgres.locks import ADVISORY, Locks
 from pytest_publishrace.postgres.proxy.requests import Request
 from pytest_publishrace.postgres.proxy.session import Session
 from pytest_publishrace.postgres.proxy.sql_text import has_inner_semicolon
-from pytest_publishrace.postgres.proxy.statements import Kind
+from pytest_publishrace.postgres.proxy.statements import LONGEST_SQL, Kind
 
 _ONLY_LOCKS_TELL = frozenset(
     b"SELECT INSERT UPDATE DELETE MERGE FETCH MOVE DECLARE CLOSE SAVEPOINT RELEASE BEGIN START "
@@ -18,6 +19,16 @@ _ONLY_LOCKS_TELL = frozenset(
 """Command tags of the statements whose locks name all that they touch."""
 _CANNOT_COMMIT = re.compile(rb"\s*(?:select|insert|update|delete|merge|with)\b", re.IGNORECASE)
 _CHANGES_SESSION = re.compile(rb"^\s*set\s(?!\s*local)|set_config\b(?!.*\btrue\b)", re.IGNORECASE)
+# A caught exception gives up the locks of its block, and other languages can do anything.
+_HIDES_LOCKS = re.compile(rb"\bexception\s*(?:when\b|--|/\*)|\blanguage\s+(?!'?plpgsql)", re.I)
+
+
+def only_asks(request: Request, locks: Locks) -> bool:
+    """Freeing an advisory lock, or LISTEN, leaves no lock behind either."""
+    sql, tag = request.statement.sql if request.statement else b"", b"".join(request.tags[:1])
+    if locks.read or locks.has_xid or locks.advisory or b"advisory" in sql or b"pg_notify" in sql:
+        return False
+    return tag == b"SET" or tag.startswith(b"SELECT")
 
 
 def ends_transaction(request: Request) -> bool:
@@ -40,7 +51,8 @@ def footprint_of(request: Request, session: Session, before: Locks, after: Locks
     if only_marks_a_savepoint(request):
         return NOTHING
     # Outside a transaction block a procedure may commit, and so give up its locks.
-    procedures = (b"CALL", b"DO") if session.status == b"T" else ()
+    is_clear = len(sql) < LONGEST_SQL and not _HIDES_LOCKS.search(sql)
+    procedures = (b"CALL", b"DO" * is_clear) if session.status == b"T" else ()
     words = [tag.partition(b" ")[0] for tag in request.tags]
     told = all(word in _ONLY_LOCKS_TELL or word in procedures for word in words)
     if not told or not session.in_transaction or session.is_paused_midway:

@@ -1,42 +1,16 @@
 """What a statement could have read and changed, judged by the locks it left. No I/O.
 
-Resources are bits. A table has two: its committed rows, and its row locks and uncommitted rows.
+A table has two bits: its committed rows, and its row locks and uncommitted rows.
 """
 
 from typing import NamedTuple
 
-ADVISORY = 1
+from pytest_publishrace.engine.footprint import EVERYTHING, Footprint
+
+ADVISORY = 2
 """Every statement reads this, because a failed pg_try_advisory_lock leaves no trace."""
-STARTING = 2
-"""Written by an actor's start, where the order of starts tells identical callables apart."""
 ANY_SEQUENCE = 4
 """Read by each use of a sequence, so that a step can conflict with them all."""
-
-
-class Footprint(NamedTuple):
-    reads: int = 0
-    writes: int = 0
-
-    def conflicts(self, other: "Footprint") -> bool:
-        return bool(self.writes & (other.reads | other.writes) or other.writes & self.reads)
-
-    def union(self, other: "Footprint") -> "Footprint":
-        return Footprint(self.reads | other.reads, self.writes | other.writes)
-
-
-NOTHING = Footprint()
-EVERYTHING = Footprint(-1, -1)
-
-
-class Resources:
-    """Hands out the bits."""
-
-    def __init__(self) -> None:
-        self._bits: dict[object, int] = {}
-
-    def bit(self, name: object) -> int:
-        """For a table this stands for its committed rows, and the next bit for its locks."""
-        return self._bits.setdefault(name, 8 << 2 * len(self._bits))
 
 
 class Locks(NamedTuple):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import psycopg
 from psycopg.pq import ExecStatus
 
+from pytest_publishrace.engine.footprint import Resources
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.postgres.locks import Locks, Resources
+from pytest_publishrace.postgres.locks import Locks
 
 Row = tuple[bytes | None, ...]
 FIRST_USER_OID = 16384
@@ -18,10 +19,10 @@ _LOCKS = b"""
 _BLOCKERS = b"SELECT unnest(pg_blocking_pids($1) || pg_safe_snapshot_blocking_pids($1))"
 _HOLDERS = b"""
     WITH locks AS MATERIALIZED (
-        SELECT pid, granted, (locktype, database, relation, page, tuple, virtualxid,
+        SELECT pid, granted, mode, (locktype, database, relation, page, tuple, virtualxid,
                               transactionid, classid, objid, objsubid)::text AS object
         FROM pg_lock_status())
-    SELECT holder.pid FROM locks waiter JOIN locks holder USING (object)
+    SELECT holder.pid, waiter.mode, holder.mode FROM locks waiter JOIN locks holder USING (object)
     WHERE waiter.pid = $1 AND NOT waiter.granted AND holder.granted"""
 _ADVISORY = b"SELECT DISTINCT pid FROM pg_lock_status() WHERE locktype = 'advisory'"
 _RELATION = b"""
@@ -38,6 +39,18 @@ _HIDING_FUNCTIONS = rb"""
         WHEN prolang = (SELECT oid FROM pg_language WHERE lanname = 'plpgsql')
             THEN prosrc ~* 'exception' AND prosrc ~* '\mexception\s*(when\M|--|/\*)'
         ELSE true END"""
+_ROOT = b"SELECT coalesce(pg_partition_root(oid)::oid, oid) FROM to_regclass($1) oid"
+_FUNCTIONS = b"""
+    SELECT proname, pronamespace::regnamespace FROM pg_proc JOIN pg_language l ON l.oid = prolang
+    WHERE pg_proc.oid >= 16384 AND provolatile = 'v' AND lanname NOT IN ('c', 'internal')"""
+_LOCK_TIMEOUTS = b"""
+    SELECT WHERE current_setting('lock_timeout') <> '0' OR EXISTS (
+        SELECT FROM pg_db_role_setting WHERE setconfig::text ~ 'lock_timeout'
+        AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())))"""
+_MODES = "AccessShare RowShare RowExclusive ShareUpdateExclusive Share ShareRowExclusive Exclusive"
+_STRENGTH = {f"{mode}Lock".encode(): rank for rank, mode in enumerate(_MODES.split())}
+_CONFLICTS = ["7", "67", "4567", "34567", "23567", "234567", "1234567", "01234567"]
+"""For each mode, weakest first, the modes that it waits for."""
 _OUR_SCHEMA = b"_publishrace"
 _ROW_WAITS = (b"transactionid", b"tuple", b"spectoken")
 
@@ -51,9 +64,9 @@ class _Relation(NamedTuple):
 class Monitor:
     """Remembers the schema, so it serves one race."""
 
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: psycopg.Connection[Any], resources: Resources) -> None:
         self._libpq = connection.pgconn
-        self.resources = Resources()
+        self._resources = resources
         self._relations: dict[bytes, _Relation] = {}
         self._deferred: dict[bytes, int] = {}
 
@@ -65,8 +78,22 @@ class Monitor:
         return self._pids(_BLOCKERS, pid)
 
     def holders(self, pid: int) -> frozenset[int]:
-        """Those who hold the awaited lock, without those who are just ahead in its queue."""
-        return self._pids(_HOLDERS, pid)
+        """Those whose lock is in the way. Postgres can put a waiter ahead of all others."""
+        return frozenset(
+            int(holder or 0)
+            for holder, wanted, held in self._rows(_HOLDERS, pid)
+            if str(_STRENGTH.get(held or b"", 7)) in _CONFLICTS[_STRENGTH.get(wanted or b"", 7)]
+        )
+
+    def bit_of(self, table: str) -> int:
+        return self._resources.bit(self._rows(_ROOT, table.encode())[0][0])
+
+    def has_a_lock_timeout(self) -> bool:
+        return bool(self._rows(_LOCK_TIMEOUTS))
+
+    @cached_property
+    def volatile_functions(self) -> list[bytes]:
+        return [name for name, schema in self._rows(_FUNCTIONS) if name and not _is_ours(schema)]
 
     def advisory_holders(self) -> frozenset[int]:
         return self._pids(_ADVISORY)
@@ -111,7 +138,7 @@ class Monitor:
                 self._relations[oid] = _Relation()
             else:
                 unknown = kind in (None, b"f") or persistence == b"t"
-                self._relations[oid] = _Relation(self.resources.bit(root), kind == b"S", unknown)
+                self._relations[oid] = _Relation(self._resources.bit(root), kind == b"S", unknown)
         return self._relations[oid]
 
     def _checked_at_commit(self, oid: bytes) -> int:

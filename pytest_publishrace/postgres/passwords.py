@@ -6,7 +6,6 @@ import os
 from base64 import b64encode
 
 from pytest_publishrace.masking import conceal
-from pytest_publishrace.masking import scrub as scrub
 
 
 def new_password() -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pytest
 
-from pytest_publishrace.race.table import printable, printable_lines
+from pytest_publishrace.engine.table import printable, printable_lines
 from pytest_publishrace.report.records import Record
 from pytest_publishrace.report.verdicts import Verdict, races_of, verdicts
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import pytest
 
-from pytest_publishrace.race.table import abridged, cell_of, lane_names, printable, stretches
-from pytest_publishrace.race.timeline import Run
+from pytest_publishrace.engine.table import abridged, cell_of, lane_names, printable, stretches
+from pytest_publishrace.engine.timeline import Run
 
 Record = dict[str, Any]
 LONGEST_TEXT, LONGEST_UNFOLDED = 6000, 300
@@ -51,7 +51,7 @@ def _lanes(run: Run) -> Record:
     def drawn(index: int) -> Record:
         step, cell = steps[index], cell_of(steps[index])
         is_long = len(cell.text) > LONGEST_UNFOLDED
-        failed = step.request and step.request.error
+        failed = step.operation.error
         return {
             **{part: _shortened(text, LONGEST_TEXT) for part, text in cell._asdict().items()},
             "gist": _shortened(abridged(cell.text), LONGEST_UNFOLDED) if is_long else "",

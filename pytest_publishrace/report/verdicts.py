@@ -6,14 +6,12 @@ from typing import NamedTuple
 
 import pytest
 
-from pytest_publishrace.race.report import plural
-from pytest_publishrace.race.table import printable
+from pytest_publishrace.engine.table import printable
+from pytest_publishrace.engine.verdict import Note, plural
 from pytest_publishrace.report.records import Record
 
 MOST_LISTED = 10
-_SAMPLES = "a burst only samples the orders"
-_DISAGREE = "saw the application differently"
-_ROUTINE_NOTES = ("with the faults", "not pruned", _SAMPLES)
+_SAMPLES = Note.SAMPLED.value
 
 
 class Verdict(NamedTuple):
@@ -28,6 +26,17 @@ def races_of(report: pytest.TestReport) -> list[Record]:
 
 
 def verdicts(reports: Iterable[pytest.TestReport]) -> list[Verdict]:
+    passed = _passed(reports)
+    return [verdict for test in sorted(passed) for verdict in _of_test(test, passed[test])]
+
+
+def shards_disagree(reports: Iterable[pytest.TestReport]) -> bool:
+    return any(
+        record.get("disagree") for records in _passed(reports).values() for record in records
+    )
+
+
+def _passed(reports: Iterable[pytest.TestReport]) -> dict[str, list[Record]]:
     passed: defaultdict[str, list[Record]] = defaultdict(list)
     searches: defaultdict[tuple[str, int], list[Record]] = defaultdict(list)
     for report in reports:
@@ -38,11 +47,7 @@ def verdicts(reports: Iterable[pytest.TestReport]) -> list[Verdict]:
                 passed[report.nodeid].append(record)
     for (test, _), shards in searches.items():
         passed[test].append(_added_up(shards))
-    return [verdict for test in sorted(passed) for verdict in _of_test(test, passed[test])]
-
-
-def shards_disagree(reports: Iterable[pytest.TestReport]) -> bool:
-    return any(_DISAGREE in verdict.text for verdict in verdicts(reports))
+    return passed
 
 
 def summary_lines(reports: list[pytest.TestReport], verbose: bool) -> list[tuple[str, bool]]:
@@ -84,11 +89,9 @@ def _of_test(test: str, records: list[Record]) -> Iterator[Verdict]:
 
 
 def _strength(record: Record) -> str:
-    if not all(note.startswith(_ROUTINE_NOTES) for note in record["notes"]):
+    if not record["routine"]:
         return "partial"
-    return (
-        "complete" if record["complete"] else {"burst": "sampled"}.get(record["method"], "partial")
-    )
+    return "complete" if record["complete"] else "sampled"
 
 
 def _told(record: Record) -> str:
@@ -98,17 +101,21 @@ def _told(record: Record) -> str:
 def _added_up(shards: list[Record]) -> Record:
     count, runs = shards[0]["shard"][3], sum(shard["runs"] for shard in shards)
     passed = [shard for shard in shards if not shard.get("failed")]
-    made, complete = plural(runs, "run"), False
+    made, complete, disagree = plural(runs, "run"), False, False
     bases = {shard["shard"][4] for shard in shards}
-    parts = {shard["parts"] for shard in shards if shard["complete"]}
+    parts = {shard["parts"] for shard in shards if shard["exhausted"]}
     if len({shard["shard"][2] for shard in passed}) < count:
         verdict = f"INCOMPLETE: only {len(passed)} of {count} shards ran and passed, in {made}"
-    elif len(bases) > 1 or len(parts) > 1:
-        verdict = f"INCOMPLETE: the {count} shards {_DISAGREE}, in {made}"
+    elif disagree := len(bases) > 1 or len(parts) > 1:
+        verdict = f"INCOMPLETE: the {count} shards saw the application differently, in {made}"
     elif complete := all(shard["complete"] for shard in shards):
         verdict = f"every order tried, in {made} over {count} shards"
+    elif all(shard["exhausted"] for shard in shards):
+        verdict = f"no failure in {made} over {count} shards, but not every order was tried"
     else:
-        switches = plural(min(s["switches"] for s in shards if not s["complete"]), "forced switch")
+        switches = plural(min(s["switches"] for s in shards if not s["exhausted"]), "forced switch")
         verdict = f"every order with up to {switches} tried, in {made} over {count} shards"
     notes = list(dict.fromkeys(note for shard in passed for note in shard["notes"]))
-    return {**shards[0], "runs": runs, "verdict": verdict, "notes": notes, "complete": complete}
+    routine = complete and all(shard["routine"] for shard in shards)
+    added = {"runs": runs, "verdict": verdict, "notes": notes, "complete": complete}
+    return {**shards[0], **added, "routine": routine, "disagree": disagree}

@@ -8,8 +8,8 @@ import pytest
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pytest_publishrace import options
-from pytest_publishrace.race.report import plural
-from pytest_publishrace.race.table import printable
+from pytest_publishrace.engine.table import printable
+from pytest_publishrace.engine.verdict import plural
 from pytest_publishrace.report.outline import outline
 
 

@@ -7,7 +7,7 @@ from pytest_publishrace.contract.checks import all_cases
 from pytest_publishrace.contract.sizes import Sizes
 from pytest_publishrace.contract.stage import Stage
 from pytest_publishrace.contract.trial import Trial
-from pytest_publishrace.race.api import Race
+from pytest_publishrace.engine.api import Race
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def verdicts(_publishrace_server):
                 stage.run_at(case.pace)
                 try:
                     with (
-                        Race(stage.db, stage.outside) as race,
+                        Race(stage.db, stage.services) as race,
                         Trial(stage, race, sizes) as trial,
                     ):
                         case.function(trial, **case.arguments)

@@ -1,6 +1,6 @@
+import queue
 import smtplib
 import ssl
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -8,8 +8,8 @@ import pytest
 import trustme
 
 from pytest_publishrace import MailNotFound, PublishraceError
+from pytest_publishrace.engine.services import Services
 from pytest_publishrace.mail import MailServer
-from pytest_publishrace.race.outside import Call, Dropped, Outside
 from tests.mail.letters import letter, miss, post, send
 
 
@@ -102,25 +102,18 @@ def test_a_lease_follows_restores(mail_server, inbox_lease):
 
 
 def test_a_held_step_blocks_no_other_sender_and_a_dropped_one_gets_no_reply():
-    holding, go = threading.Event(), threading.Event()
-
-    class Holding(Call):
-        def begin(self):
-            if "Held" in self.detail:
-                holding.set()
-                go.wait(30)
-                raise Dropped
-
-    outside = Outside()
-    outside.make_call = Holding
-    with MailServer(outside) as server, ThreadPoolExecutor() as pool:
-        held = pool.submit(send, server, "a@example.test", "Held")
-        assert holding.wait(30)
-        send(server, "a@example.test", "Free")
-        go.set()
-        assert isinstance(held.exception(30), smtplib.SMTPServerDisconnected)
+    offered, services = queue.Queue(), Services()
+    with MailServer(services) as server, ThreadPoolExecutor() as pool:
+        with services[0].held(offered.put, wake=lambda: None):
+            held = pool.submit(send, server, "a@example.test", "Held")
+            first = offered.get(timeout=30)
+            free = pool.submit(send, server, "a@example.test", "Free")
+            offered.get(timeout=30).perform()
+            free.result(30)
+            first.refuse()
+            assert isinstance(held.exception(30), smtplib.SMTPServerDisconnected)
         assert [mail.subject for mail in server.messages] == ["Free"]
-    assert outside.services == []
+    assert services == []
 
 
 def test_starttls_login_and_long_lines_are_accepted():

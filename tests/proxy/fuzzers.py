@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import psycopg
 
+from pytest_publishrace.engine.search.schedule import parse
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.proxy import wire
@@ -15,7 +16,6 @@ from pytest_publishrace.postgres.proxy.session import Session
 from pytest_publishrace.postgres.proxy.sql_text import statements_in
 from pytest_publishrace.postgres.proxy.statements import LONGEST_SQL, Kind, shape_of
 from pytest_publishrace.postgres.proxy.values import parameters_of
-from pytest_publishrace.race.search.schedule import parse
 from tests.proxy.raw import DONE, FAIL, B, C, D, E, H, P, Q, S, X, data, play
 from tests.proxy.test_statements import KNOWN
 

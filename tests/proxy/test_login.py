@@ -9,13 +9,13 @@ import psycopg
 import pytest
 import trustme
 
+from pytest_publishrace.engine.api import Race
 from pytest_publishrace.postgres.address import Address
 from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.login import Login, proxy_password
 from pytest_publishrace.postgres.proxy.upstream import Upstream
 from pytest_publishrace.postgres.servers.binaries import NotInstalled, find_binaries
 from pytest_publishrace.postgres.servers.settings import Settings
-from pytest_publishrace.race.api import Race
 from tests.proxy.bench import Bench
 from tests.proxy.raw import Client, Q, codes, greeting, play
 from tests.proxy.secure import ODD_PASSWORDS, PASSWORD, secure_server

@@ -50,7 +50,7 @@ def test_a_schedule_that_no_longer_fits_says_so_and_explores(race, counter, sche
         ("v1.2.a2b4a2", "is not a schedule"),
         ("v1.2.a99999.0000", "more than 10000 steps"),
         ("v1.2.CaCb.0000", "more than one fault"),
-        ("v2.2.a2b4a2.0000", "format 2"),
+        ("v3.2.a2b4a2.0000", "format 3"),
         ("v1.3.a2b4a2.0000", "for 3 actors, not 2"),
         (None, "is a string"),
     ],

@@ -235,7 +235,7 @@ def test_postgres_dying_is_an_error(either, race_db, counter):
     [
         ("burst", [print] * 257, {}, "2 to 256 actors, not 257"),
         ("burst", [print], {}, "2 to 256 actors, not 1"),
-        ("explore", [print] * 9, {}, "2 to 8 actors, not 9"),
+        ("explore", [print] * 9, {}, "1 to 8 actors, not 9"),
         ("explore", [print, None], {}, "Actor B is not callable"),
         ("explore", print, {}, "a list or a dict"),
         ("burst", [print] * 2, {"rounds": 0}, "`rounds`"),

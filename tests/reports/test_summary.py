@@ -54,14 +54,15 @@ def test_it_tells_every_order_from_some(project):
 
 def report(name, *records):
     usual = {"method": "explore", "runs": 5, "verdict": "all", "notes": [], "complete": True}
+    usual["routine"] = True
     return SimpleNamespace(nodeid=name, publishrace_races=[usual | record for record in records])
 
 
 def test_hundreds_of_tests_take_few_lines_and_hide_nothing_weak():
-    partial = {"complete": False, "verdict": "some"}
+    partial = {"complete": False, "routine": False, "verdict": "some"}
     reports = [report(f"whole{n}", {"notes": ["with the faults crash"]}) for n in range(300)]
     reports += [report(f"burst{n}", {"method": "burst", "complete": False}) for n in range(20)]
-    reports += [report("noted", {"notes": ["the schedule no longer fits"]})]
+    reports += [report("noted", {"notes": ["the schedule no longer fits"], "routine": False})]
     reports += [report("property", *[{}] * 50, partial, partial, partial | {"verdict": "fewer"})]
 
     assert summary_lines(reports, verbose=False) == [

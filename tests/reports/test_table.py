@@ -2,18 +2,23 @@
 
 import re
 import struct
+from unittest.mock import Mock
 
 import pytest
 
+from pytest_publishrace.engine.table import cell_of, table
+from pytest_publishrace.engine.timeline import Run, Step
+from pytest_publishrace.postgres.operations import Statement
 from pytest_publishrace.postgres.passwords import new_password
 from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.requests import Prepared, Request
-from pytest_publishrace.race.table import cell_of, table
-from pytest_publishrace.race.timeline import Run, Step
 
 
 def step(actor, sql, tag=b"SELECT 0", **more):
-    return Step(actor, "sql", Request(statement=Prepared(sql.encode()), tags=[tag], **more))
+    request = Request(statement=Prepared(sql.encode()), tags=[tag], **more)
+    statement = Statement(Mock(), Mock(), request)
+    statement.wrote = request.changed_rows
+    return Step(actor, statement)
 
 
 def text_of(*steps, names="AB", **more):

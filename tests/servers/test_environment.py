@@ -1,8 +1,14 @@
 """PG* variables and service files that are meant for the user's real server."""
 
+import asyncio
+
+import asyncpg
+import psycopg
+import psycopg2
 import pytest
 
 from pytest_publishrace import PublishraceError
+from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.servers.choice import open_server
 from pytest_publishrace.postgres.servers.settings import Settings
 from tests.servers.helpers import query, value
@@ -19,6 +25,10 @@ ENVIRONMENTS = [
 ]
 
 
+async def with_asyncpg(dsn):
+    await (await asyncpg.connect(dsn)).close()
+
+
 def demand(variables, monkeypatch, tmp_path):
     (tmp_path / "services").write_text(SERVICE)
     for name, text in {"PGSERVICEFILE": str(tmp_path / "services"), **variables}.items():
@@ -29,8 +39,12 @@ def demand(variables, monkeypatch, tmp_path):
 def test_our_server_is_not_held_to_them(variables, server, monkeypatch, tmp_path):
     """They may come after its start, when the application loads its .env file."""
     demand(variables, monkeypatch, tmp_path)
-    with server.database() as address:
+    with server.database() as address, RaceDb(address) as db:
         query(address, "CREATE TABLE t ()")
+        psycopg.connect(db.dsn).close()
+        if "PGMINPROTOCOLVERSION" not in variables:  # its libpq is too old for that
+            psycopg2.connect(db.dsn).close()
+        asyncio.run(with_asyncpg(db.dsn))
 
 
 def test_our_server_starts_under_all_of_them(monkeypatch, tmp_path):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from pytest_publishrace.race.search.guide import Guide
-from pytest_publishrace.race.search.model import Model, Pruning, Status
-from pytest_publishrace.race.search.walk import Search
+from pytest_publishrace.engine.search.guide import Guide
+from pytest_publishrace.engine.search.model import Model, Pruning, Status
+from pytest_publishrace.engine.search.walk import Search
 from tests.shards.world import FAULTS, OPERATIONS, ROWS, World, twins_of
 
 
@@ -96,7 +96,7 @@ def search(program, faults=(), pruning=Pruning.FULL, share=None, bits=None):
     model, runs = Model(twins_of(program), pruning), []
     searching = Search(model, faults, share)
     for plan in searching.plans():
-        world, guide = World(program, bits), Guide(plan, model.twins, model)
+        world, guide = World(program, bits), Guide(plan, model.kin, model)
         while choice := guide.choose(world.statuses):
             guide.record(choice, world.take(*choice))
         assert not guide.departure

@@ -3,10 +3,10 @@
 import pytest
 
 from fixtures.corpus import RACES
+from pytest_publishrace.engine.api import Race
+from pytest_publishrace.engine.host import Host
+from pytest_publishrace.engine.search.shards import Share
 from pytest_publishrace.postgres.database import RaceDb
-from pytest_publishrace.race.api import Race
-from pytest_publishrace.race.host import Host
-from pytest_publishrace.race.search.shards import Share
 
 
 class Shard(Host):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_publishrace.race.search.model import Pruning
+from pytest_publishrace.engine.search.model import Pruning
 from tests.shards.orders import brute_force, fault_sets, kinds, programs, search, seeded
 
 pytestmark = pytest.mark.timeout(1800)

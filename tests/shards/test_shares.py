@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_publishrace.race.search.model import Pruning
-from pytest_publishrace.race.search.shards import Share
+from pytest_publishrace.engine.search.model import Pruning
+from pytest_publishrace.engine.search.shards import Share
 from tests.shards.orders import brute_force, fault_sets, kinds, programs, search, seeded
 from tests.shards.world import ROWS
 

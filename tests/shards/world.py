@@ -5,8 +5,8 @@ A program is one script for each lane, and a script is a tuple of (operation, ro
 
 from copy import copy
 
-from pytest_publishrace.postgres.locks import EVERYTHING, NOTHING, Footprint
-from pytest_publishrace.race.search.model import Effect, Status
+from pytest_publishrace.engine.footprint import EVERYTHING, NOTHING, Footprint
+from pytest_publishrace.engine.search.model import Effect, Status
 
 ROWS = 3
 OPERATIONS = [

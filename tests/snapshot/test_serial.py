@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
-from pytest_publishrace.postgres.snapshot import TableChanges
-from pytest_publishrace.race.serial.difference import difference, outcome_of
+from pytest_publishrace.engine.serial.difference import difference, outcome_of
+from pytest_publishrace.engine.service import TableChanges
 from tests.snapshot.dump import as_superuser
 
 
@@ -137,14 +137,15 @@ def test_any_renumbering_is_the_same_and_any_relinking_is_not(parents, ids):
     assert not same(run([(parents[0] + 1) % 5, *parents[1:]], ids), run(parents, plain))
 
 
-def test_times_are_ignored_but_not_their_absence():
+def test_times_that_move_are_ignored_but_not_their_absence():
     def run(*times):
         old = [{"id": 1, "at": "2020-01-01 00:00:00+00"}][: len(times)]
         return outcome_of({}, {"t": table(*({"id": 1, "at": t} for t in times), removed=old)})
 
-    assert run("2031-01-01 10:00:00.5+00") == run("2031-01-01 10:00:07+00")
-    assert len({run("2031-01-01 10:00:00.5+00"), run("2031-01-01 10:00:07+00"), run(None)}) == 2
-    assert not same(run(None), run("2031-01-01 10:00:07+00"))
+    one, other, third = (run(f"2031-01-01 10:00:0{second}+00") for second in ("0.5", "7", "9"))
+    assert difference(third, {"A": one}, {"A": other}) is None
+    assert "stored 2031-01-01 10:00:09+00 in t.at" in difference(third, {"A": one}, {"A": one})
+    assert difference(run(None), {"A": one}, {"A": other})
 
 
 @pytest.mark.parametrize("token", [secrets.token_urlsafe, secrets.token_hex, lambda: uuid4().hex])
@@ -218,7 +219,7 @@ def test_a_lost_update_on_real_tables(app, take):
         return outcome
 
     serial = {"A, then B": run(2)}
-    assert difference(run(2, skipped_ids=5), serial) is None
+    assert difference(run(2, skipped_ids=5), serial, {"A, then B": run(2)}) is None
     assert difference(run(1), serial).splitlines() == [
         "No serial order of the actors ends this way. The nearest is: A, then B",
         "  Only in that order:",

@@ -28,7 +28,7 @@ def a_race_sends_no_failure_mail(trial: Trial, publish: str, way: str) -> None:
             )
             expect(any(answer.won for answer in run.results), f"Nobody won. {told(run.results)}")
 
-        trial.run_race(way, trial.spread_crowd(app, way), no_mail)
+        trial.run_race(way, trial.crowd(app, way), no_mail)
 
 
 @check(13, needs="failure_subject", way=WAYS)
@@ -43,7 +43,7 @@ def a_failed_build_sends_one_mail(trial: Trial, way: str) -> None:
             lease.assert_exactly_one(subject)
             expect_deploys(trial, run.results, 1, "Simultaneous publishes of a failing app")
 
-        trial.run_race(way, trial.spread_crowd(app, way), one_mail)
+        trial.run_race(way, trial.crowd(app, way), one_mail)
 
 
 @check(14, needs="publish_as_workspace", ending=("succeeds", "fails"))

@@ -21,7 +21,7 @@ def expect_one_deploy(trial: Trial, app: App, way: str) -> Any:
     def exactly_one_deploy(run: Any) -> None:
         expect_deploys(trial, run.results, 1, f"{len(run.results)} simultaneous publishes")
 
-    return trial.run_race(way, trial.spread_crowd(app, way), exactly_one_deploy)
+    return trial.run_race(way, trial.crowd(app, way), exactly_one_deploy)
 
 
 @check(1, way=WAYS)
@@ -55,7 +55,7 @@ def losers_learn_which_deployment_runs(trial: Trial, publish: str, way: str) -> 
             f"Deployment {running} was running, but not every loser got its id. {told(answers)}",
         )
 
-    trial.run_race(way, trial.spread_crowd(app, way), losers_are_told)
+    trial.run_race(way, trial.crowd(app, way), losers_are_told)
 
 
 @check(4, way=WAYS)
@@ -68,7 +68,7 @@ def own_slug_is_never_taken(trial: Trial, way: str) -> None:
         )
         expect(any(answer.won for answer in run.results), f"Nobody won. {told(run.results)}")
 
-    trial.run_race(way, trial.spread_crowd(trial.new_app(), way), nobody_must_rename)
+    trial.run_race(way, trial.crowd(trial.new_app(), way), nobody_must_rename)
 
 
 @check(4)

@@ -39,7 +39,7 @@ def one_reclaimer_wins(trial: Trial, way: str) -> None:
         status = trial.settled(app)
         expect(status.live, f"The winner's build ended as: {status}. {told(run.results)}")
 
-    trial.run_race(way, trial.spread_crowd(app, way), exactly_one_reclaims)
+    trial.run_race(way, trial.crowd(app, way), exactly_one_reclaims)
 
 
 @check(7, publish=PUBLISHES)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.login import ASK_FOR_PASSWORD, Login
-from pytest_publishrace.postgres.proxy.session import Session
+from pytest_publishrace.postgres.proxy.session import Phase, Session
 from pytest_publishrace.postgres.proxy.socket_end import End
 from pytest_publishrace.postgres.proxy.upstream import Upstream
 
@@ -36,6 +36,7 @@ class Link(Session):
         """Its backend has gone. In a race the client learns that only when its turn comes."""
         self.failure = ""
         """Why no race can go on: there was no descriptor for it, or it asked for foreign data."""
+        self.options = b""
         self.other_database = ""
         """What to tell the user, if it asked for a database other than the test's."""
         self._client_frames = wire.Framer(wire.FROM_CLIENT, startup=True)
@@ -52,7 +53,7 @@ class Link(Session):
     def pump(self) -> None:
         """Move on after any change to the session."""
         self.advance()
-        if self._client_is_done and not (self.queue or self.withheld or self.uncommitted):
+        if self._client_is_done and not self.queue and self.phase is Phase.FLOWING:
             self._leave()
         client, server = self.client, self.server
         if server and (self.to_server or server.unsent):
@@ -66,7 +67,7 @@ class Link(Session):
             server.watch(read=not client or len(client.unsent) < BACKLOG)
         elif self.closed or self._leaving:
             self._drop_server()
-            if not (client and (client.unsent or self.parked or self.withheld)):
+            if not (client and (client.unsent or self.parked or self.holds_a_reply)):
                 return self.close()
         if client:
             client.watch(read=not server or len(server.unsent) + self._queued < BACKLOG)
@@ -79,8 +80,7 @@ class Link(Session):
     def cut(self) -> None:
         """Drop the client and what it has sent. The link closes when its backend has gone."""
         self._drop_client()
-        self.queue.clear()
-        self.parked, self.uncommitted = None, False
+        self.forget_requests()
         self._leave()
         self.pump()
 
@@ -91,8 +91,7 @@ class Link(Session):
     def close(self) -> None:
         self._drop_client()
         self._drop_server()
-        self.queue.clear()
-        self.parked = None
+        self.forget_requests()
         self._on_change(self)
 
     def _leave(self) -> None:
@@ -111,7 +110,8 @@ class Link(Session):
         self.server, self.closed = None, True
         self.flight.clear()
         self.to_server.clear()
-        self.uncommitted, self.unsynced, self.status = False, False, b"I"
+        self._set_commit_due(False)
+        self.unsynced, self.status = False, b"I"
 
     def _client_ready(self) -> None:
         if self.client:
@@ -178,7 +178,7 @@ class Link(Session):
             raise wire.Malformed(f"a message of type {raw[0]} before the end of the login")
 
     def _route(self, login: Login) -> bytes:
-        databases = self._upstream.databases
+        databases, self.options = self._upstream.databases, login.options
         if login.database != databases.own:
             self.other_database = databases.complaint(login.database)
         try:

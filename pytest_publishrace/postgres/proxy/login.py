@@ -12,7 +12,7 @@ import unicodedata
 from base64 import b64decode, b64encode
 from functools import cache, lru_cache
 
-from pytest_publishrace.postgres.address import Address
+from pytest_publishrace.postgres.address import UNDEMANDING, Address
 from pytest_publishrace.postgres.passwords import new_password
 from pytest_publishrace.postgres.proxy import wire
 
@@ -33,6 +33,7 @@ class Login:
         self._user = self._parameters.get(b"user", b"")
         self.database = self._parameters.get(b"database") or self._user
         """What the client asked for."""
+        self.options = b" ".join(b"%s=%s" % pair for pair in self._parameters.items())
         self._password = self._first = self._signature = b""
         self._vouched = False
         """The password is the proxy's, or the server has asked to see it."""
@@ -42,6 +43,8 @@ class Login:
         self._vouched = hmac.compare_digest(password, proxy_password().encode())
         self._password = self._address.password.encode() if self._vouched else password
         self._parameters[b"database"] = database
+        for keyword in UNDEMANDING:  # asyncpg takes those that it does not know for settings
+            self._parameters.pop(keyword.encode(), None)
         if options := self._address.options.get("options", "").encode():
             # The later setting wins, so the application can overrule the DSN.
             self._parameters[b"options"] = options + b" " + self._parameters.get(b"options", b"")

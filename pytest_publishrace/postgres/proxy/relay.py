@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from pytest_publishrace.engine.traffic import OWN_THREAD
 from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.link import Link
 from pytest_publishrace.postgres.proxy.requests import Request
@@ -44,13 +45,16 @@ class Proxy:
         self._loop = threading.Lock()
         self._turnstile = threading.Lock()
         self._closing = False
-        self.thread = threading.Thread(target=self._relay, name="publishrace-proxy", daemon=True)
+        self.thread = threading.Thread(target=self._relay, name=OWN_THREAD, daemon=True)
         self.thread.start()
 
     def wake(self) -> None:
         """End the present `poll`, from any thread."""
         with suppress(OSError):
             self._rope.send(b"!")
+
+    def fileno(self) -> int:
+        return self._selector.fileno()
 
     def poll(self, timeout: float | None) -> bool:
         """Handle what the sockets have, and say whether there was anything."""

@@ -1,6 +1,7 @@
 """Groups a client's messages into requests of at most one statement each. No I/O."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,11 +47,10 @@ class Request:
         return self.simple or self.ending == wire.SYNC
 
     @property
-    def values(self) -> bytes:
-        """The Bind without the names of its portal and statement, or else the text."""
-        if not self.bind and self.statement:
-            return self.statement.sql
-        return self.bind[5:].split(b"\0", 2)[-1]
+    def values(self) -> Hashable:
+        """The same whether or not the driver has prepared the statement."""
+        sql = self.statement.sql if self.statement else b""
+        return sql, *(wire.bound_values(self.bind) if self.bind and b"$" in sql else ())
 
     @property
     def changed_rows(self) -> bool:

@@ -1,11 +1,12 @@
 """One client's conversation with its backend, and the means to hold it. No I/O.
 
-A request passes three points where it can be held: before it is sent (`parked`), before its
-implicit commit (`uncommitted`), and before its reply is delivered (`withheld`).
+A request passes three points where it can be held: before it is sent, before its implicit commit,
+and before its reply is delivered.
 """
 
 from collections import deque
 from collections.abc import Callable
+from enum import Enum, auto
 from itertools import takewhile
 
 from pytest_publishrace.postgres.proxy import wire
@@ -19,6 +20,23 @@ LARGEST_HELD_REPLY = 2**20
 _DEADLOCK = wire.error("40P01", "deadlock detected")
 
 
+class Phase(Enum):
+    FLOWING = auto()
+    PARKED = auto()
+    """The next request waits to be sent."""
+    UNCOMMITTED = auto()
+    """A request was sent. Its implicit commit waits, and so does its reply."""
+    WITHHELD = auto()
+    """A request was sent, and its reply waits."""
+    COMMITTING = auto()
+    """A request was let go, and its implicit commit follows as soon as it is answered."""
+
+
+_WITH_COMMIT_DUE = {Phase.WITHHELD: Phase.UNCOMMITTED, Phase.FLOWING: Phase.COMMITTING}
+_WITH_NONE_DUE = {due: phase for phase, due in _WITH_COMMIT_DUE.items()}
+_LET_GO = {Phase.WITHHELD: Phase.FLOWING, Phase.UNCOMMITTED: Phase.COMMITTING}
+
+
 class Session(Backend):
     def __init__(self) -> None:
         super().__init__()
@@ -26,9 +44,7 @@ class Session(Backend):
         self.gate: Callable[[Request], bool] | None = None
         """Says whether a request must wait. Without a gate the session is transparent."""
         self.queue: deque[Request] = deque()
-        self.parked: Request | None = None
-        self.withheld = False
-        self.uncommitted = False
+        self.phase = Phase.FLOWING
         self.victim = False
         """Its statement is being cancelled to end a deadlock."""
         self._batcher = Batcher()
@@ -40,12 +56,24 @@ class Session(Backend):
         """A COPY's error, which in a race waits for the end of the data so as to repeat."""
 
     @property
+    def parked(self) -> Request | None:
+        return self.queue[0] if self.phase is Phase.PARKED else None
+
+    @property
+    def holds_a_reply(self) -> bool:
+        return self.phase in _LET_GO
+
+    @property
+    def uncommitted(self) -> bool:
+        return self.phase in _WITH_NONE_DUE
+
+    @property
     def in_transaction(self) -> bool:
         return self.status != b"I" or self.unsynced or self.uncommitted
 
     @property
     def holds_something(self) -> bool:
-        held = self.withheld or self.uncommitted or self.queue or self._early
+        held = self.phase is not Phase.FLOWING or self.queue or self._early
         return bool(held) or self._batcher.waiting
 
     def from_client(self, raw: bytes) -> None:
@@ -55,7 +83,7 @@ class Session(Backend):
         """Send whatever may go."""
         if self._early and not self.gate:
             self._catch_up()
-        if self.withheld:
+        if self.holds_a_reply:
             return
         if self.uncommitted and not self.flight:
             self.commit()
@@ -65,33 +93,33 @@ class Session(Backend):
             if self._refusing:
                 self._refuse_next()
             elif not self.gate:
-                self.parked = None
+                self.phase = Phase.FLOWING
                 self._send(self._next(flush=len(self.queue) == 1))
             elif self.flight or self.parked:
                 return
             elif not self._skipping and self.gate(self.queue[0]):
-                self.parked = self.queue[0]
+                self.phase = Phase.PARKED
             else:
                 self._send(self._without_commit(self._next(flush=True)))
 
     def start(self, hold_commit: bool) -> Request:
         """Send the parked request, and withhold its reply."""
-        request, self.parked, self.withheld = self._next(flush=True), None, True
+        request, self.phase = self._next(flush=True), Phase.WITHHELD
         if self.status == b"I" and request.statement:
             if hold_commit and request.ending == wire.SYNC:
-                self.uncommitted, request.ending = True, wire.FLUSH
+                self.phase, request.ending = Phase.UNCOMMITTED, wire.FLUSH
             elif request.body[:1] == b"Q" and not self.unsynced:
                 self._hold_query(request, hold_commit)
         return self._send(request)
 
     def commit(self) -> Request:
         """End the implicit transaction that `start` kept open."""
-        self.uncommitted = False
+        self._set_commit_due(False)
         held = self._held_query
         return self._send(held.commit if held else Request(ending=wire.SYNC))
 
     def deliver(self) -> None:
-        self.withheld = False
+        self.phase = _LET_GO.get(self.phase, self.phase)
         self._flush_reply()
         self.advance()
 
@@ -106,14 +134,20 @@ class Session(Backend):
 
     def refuse(self, reason: str) -> None:
         """After `roll_back`: answer the held request with an error that the server never saw."""
-        parked, self.parked, self._held_query = self.parked, None, None
-        if parked and parked.statement is COPY_DATA:
+        if (parked := self.parked) and parked.statement is COPY_DATA:
             self.queue.popleft()  # the COPY has had its error
+            self.phase = Phase.COMMITTING if self._held_query else Phase.FLOWING
             return
+        self.phase, self._held_query = Phase.FLOWING if parked else self.phase, None
         self._refusing = not self.uncommitted and all(raw[:1] != b"Z" for raw in self._reply)
         self._reply = [*takewhile(lambda raw: raw[:1] not in b"CIsEZ", self._reply)]
         self._reply += [wire.error("XX000", reason), b"" if self._refusing else wire.IDLE]
-        self.uncommitted = False
+        self._set_commit_due(False)
+
+    def forget_requests(self) -> None:
+        """The client or the server has gone."""
+        self.queue.clear()
+        self.phase = Phase.WITHHELD if self.holds_a_reply else Phase.FLOWING
 
     def from_server(self, raw: bytes) -> None:
         kind = raw[:1]
@@ -130,23 +164,27 @@ class Session(Backend):
                 raw = _DEADLOCK if wire.error_fields(raw)[0] == "57014" else raw
             self._follow(kind, raw, request)
             if kind == b"G":
-                self.uncommitted = False  # the data comes first
+                self._set_commit_due(False)  # the data comes first
         if request.ours:
             if kind not in b"AS" and not is_fatal:
                 return
         elif held := self._held_query:
             raw = held.disguise(kind, raw, request)
             if held.answered:
-                self._held_query, self.uncommitted = None, False
+                self._held_query = None
+                self._set_commit_due(False)
             elif kind in b"CE" and held.is_for(request):
-                self.uncommitted = True  # again, after a COPY
-        if not (self.withheld or (is_fatal and self.parked)):
+                self._set_commit_due(True)  # again, after a COPY
+        if not (self.holds_a_reply or (is_fatal and self.parked)):
             self.to_client.append(raw)
         elif raw:
             self._reply.append(raw)
             self._reply_size += len(raw)
             if self._reply_size > LARGEST_HELD_REPLY and kind in b"DdN":
                 self._flush_reply()
+
+    def _set_commit_due(self, is_due: bool) -> None:
+        self.phase = (_WITH_COMMIT_DUE if is_due else _WITH_NONE_DUE).get(self.phase, self.phase)
 
     def _send(self, request: Request) -> Request:
         super()._send(request)
@@ -179,7 +217,7 @@ class Session(Backend):
         if (hold := hold_of(sql)) is not Hold.NOT:
             if hold is Hold.IN_A_BLOCK:
                 self.inject(b"BEGIN")
-            self.uncommitted, self._held_query = True, HeldQuery(request, sql, hold)
+            self.phase, self._held_query = Phase.UNCOMMITTED, HeldQuery(request, sql, hold)
 
     def _refuse_next(self) -> None:
         """As the server does after an error, ignore the rest of the batch."""

@@ -16,7 +16,7 @@ LONGEST_SQL = 8000
 """Bytes of a statement that are looked at and kept."""
 LONGEST_SCRIPT = 2**20
 """A longer string with a semicolon in it commits when Postgres would commit it."""
-_LONGEST_OUTLINE = 500
+_DIGESTED = 500
 
 
 class Kind(Enum):
@@ -49,6 +49,8 @@ class Shape(NamedTuple):
     kind: Kind
     signature: int
     """The same for two statements that differ only in their values."""
+    digest: int
+    """Of its beginning alone, as stored schedules have it."""
     hold: Hold
 
 
@@ -100,9 +102,9 @@ def shape_of(sql: bytes) -> Shape:
     texts = _texts(sql)
     text = sql.strip() if texts is None else b";".join(texts)
     named = _NAMED.match(text)
-    outline = named[0] if named else _LIST.sub(b"?", _VALUE.sub(b"?", text))[:_LONGEST_OUTLINE]
+    outline = named[0] if named else _LIST.sub(b"?", _VALUE.sub(b"?", text))
     kind = Kind.WORK if texts is None or len(sql) >= LONGEST_SQL else _kind_of(texts)
-    return Shape(kind, zlib.crc32(outline), _hold(sql, texts))
+    return Shape(kind, zlib.crc32(outline), zlib.crc32(outline[:_DIGESTED]), _hold(sql, texts))
 
 
 def hold_of(sql: bytes) -> Hold:

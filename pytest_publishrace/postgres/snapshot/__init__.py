@@ -1,6 +1,5 @@
 """Puts a database back as it was, in place, while the application stays connected."""
 
-from pytest_publishrace.postgres.snapshot.changes import Changes, TableChanges
 from pytest_publishrace.postgres.snapshot.restore import Snapshot
 
-__all__ = ["Changes", "Snapshot", "TableChanges"]
+__all__ = ["Snapshot"]

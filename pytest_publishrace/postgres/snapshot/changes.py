@@ -2,34 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import partial
 
+from pytest_publishrace.engine.service import Changes, TableChanges
 from pytest_publishrace.postgres.quiet import Connection, run_all
 from pytest_publishrace.postgres.snapshot.parts import CopiedTable
 from pytest_publishrace.postgres.snapshot.session import Session
 from pytest_publishrace.postgres.snapshot.undo_log import LoggedTable
-
-Row = Mapping[str, str | None]
-"""Postgres's text for each column that is not computed from the others."""
-
-
-@dataclass(frozen=True)
-class TableChanges:
-    """An updated row is both removed and added."""
-
-    removed: list[Row] = field(default_factory=list)
-    added: list[Row] = field(default_factory=list)
-    key: Sequence[str] = ()
-    generated: Sequence[str] = ()
-    """The columns that a sequence fills."""
-    references: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """The table and column that each foreign key column points to."""
-
-
-Changes = Mapping[str, TableChanges]
-"""By table name. Partitions count as their root. A new table is listed even if it is empty."""
 
 _NAME = r"""regexp_replace(
     (pg_identify_object(1259, coalesce(pg_partition_root({0})::oid, {0}), 0)).identity,
@@ -58,6 +38,7 @@ def read_changes(
     tables: Sequence[CopiedTable | LoggedTable],
     created: Sequence[CopiedTable],
 ) -> Changes:
+    """By table name. Partitions count as their root. A new table is listed even if it is empty."""
     changes: dict[str, TableChanges] = {}
     for table in *tables, *created:
         relation = table.relation

@@ -12,13 +12,14 @@ from itertools import islice
 
 import psycopg
 
+from pytest_publishrace.engine.service import Changes
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.postgres import quiet
 from pytest_publishrace.postgres.publications import unpublishing
 from pytest_publishrace.postgres.quiet import Connection, Rows, run, run_all
 from pytest_publishrace.postgres.snapshot.capture import capture
 from pytest_publishrace.postgres.snapshot.catalog import CATALOGS, FINGERPRINT, Catalog
-from pytest_publishrace.postgres.snapshot.changes import Changes, read_changes
+from pytest_publishrace.postgres.snapshot.changes import read_changes
 from pytest_publishrace.postgres.snapshot.parts import (
     CopiedTable,
     MaterializedView,

@@ -1,0 +1,1 @@
+"""Runs actors in every order. It knows services only through `service.py`."""

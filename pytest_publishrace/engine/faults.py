@@ -1,0 +1,35 @@
+"""The faults that a search can inject."""
+
+from typing import NamedTuple
+
+from pytest_publishrace.engine.service import Operation
+
+
+class FaultKind(NamedTuple):
+    letter: str
+    """In a schedule."""
+    text: str
+    """In a timeline."""
+
+
+FAULTS = {
+    "crash": FaultKind("C", "dies here"),
+    "freeze": FaultKind("F", "freezes here, and time passes"),
+    "lost_commit": FaultKind("L", "the commit succeeds, but its reply is lost"),
+    "lost_reply": FaultKind("R", "the call succeeds, but its reply is lost"),
+}
+OF_ACTORS = ("crash", "freeze")
+"""These strike before any step. The others belong to an operation."""
+
+
+class Strike(Operation):
+    """Stands for a fault in the timeline."""
+
+    kind = "fault"
+
+    def __init__(self, fault: str) -> None:
+        self._fault = fault
+
+    @property
+    def text(self) -> str:
+        return FAULTS[self._fault].text

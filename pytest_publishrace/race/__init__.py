@@ -1,1 +1,0 @@
-"""Actors, the barrier, the scheduler, the search and their reports."""

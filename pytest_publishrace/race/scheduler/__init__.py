@@ -1,1 +1,0 @@
-"""One ordered run, a step at a time."""
