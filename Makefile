@@ -11,17 +11,20 @@ ifneq ($(wildcard .tools/postgres/bin/postgres),)
 export PUBLISHRACE_BINDIR ?= $(CURDIR)/.tools/postgres/bin
 endif
 
-.PHONY: demo test services bench lint venv postgres
+.PHONY: demo test test-all services bench lint venv postgres
 
 # Each goal runs in a second make, which sees a Postgres that the first one installed.
-demo test services bench: postgres
+demo test test-all services bench: postgres
 	@$(MAKE) --no-print-directory run-$@
 
 run-demo:
 	$(VENV)/bin/publishrace demo
 
 run-test:
-	$(VENV)/bin/pytest -n 2 $(ARGS)
+	$(VENV)/bin/pytest -n 2 -m "not slow" $(ARGS)
+
+run-test-all:
+	$(VENV)/bin/pytest -n 2 --timeout=900 $(ARGS)
 
 run-services:
 	cd fixtures/services/drizzle && npm install --no-audit --no-fund && npm run --silent build

@@ -68,6 +68,8 @@ class Patience:
         self.probe = 0.0
         """How long to wait at a site that has not been tried, once work has come late."""
         self.has_met_timers = self.has_missed_work = False
+        self.prompt: set[Hashable] = set()
+        """Work that nobody waits for, and that has come with no timer due."""
         self.after: dict[Hashable, float] = {}
         """For each site that has been tried: how long work takes that nobody waits for."""
 

@@ -161,7 +161,8 @@ def finish(setting: Setting, settling: Settling, run: Run, thorough: bool) -> No
     thorough = thorough or not doubtful <= quiet or setting.patience.has_missed_work
     if not (thorough or background.signatures):
         return
-    began = settling.first_timer[0] if settling.first_timer else setting.shared.activity.now()
+    timers = settling.passed_over.values()
+    began = min((since for since, _ in timers), default=setting.shared.activity.now())
     known = set(background.openers)
     late = setting.drain.outlast(settling.movers, thorough)
     if background.openers != known:

@@ -245,12 +245,14 @@ class Scheduler:
             setting.stalls = True
             if lane.status is Status.STALLED and lane in self._last_steps:
                 self._last_steps[lane].then = "waits outside the database"
-        seen, due = settling.first_timer or (0.0, None)
-        is_late = due is not None and due <= self._now()
-        if settling.attribution.unawaited and is_late:
-            setting.patience.came_late(self._now() - seen)
-        for operation in settling.attribution.unawaited if is_late or settling.has_waited else ():
-            self._try_for_a_heartbeat(operation)
+        for operation in settling.attribution.unawaited:
+            work = lane.position, operation.signature
+            if settling.timer_age is None and not settling.has_waited:
+                setting.patience.prompt.add(work)
+            elif work not in setting.patience.prompt:
+                if not settling.has_waited:
+                    setting.patience.came_late(settling.timer_age or 0.0)
+                self._try_for_a_heartbeat(operation)
 
     def _try_for_a_heartbeat(self, operation: Operation) -> None:
         """While its actor is held, see whether this work on a timer ever ends."""

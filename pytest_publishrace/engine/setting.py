@@ -102,7 +102,7 @@ class Setting:
     @property
     def may_hide_timers(self) -> bool:
         activity = self.shared.activity
-        return not activity.exact or activity.peers.hidden or bool(self.shared.heard)
+        return not activity.exact or activity.peers.hidden
 
     def groups_with(self, ticks: Sequence[int]) -> list[int]:
         return self.groups + [len(self.groups) + ticks.index(tick) for tick in ticks]

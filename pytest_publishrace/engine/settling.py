@@ -6,7 +6,7 @@ from pytest_publishrace.engine.activity import HORIZON, Timer, movers
 from pytest_publishrace.engine.attribution import Attribution
 from pytest_publishrace.engine.fairness import lines_of
 from pytest_publishrace.engine.machine import Lane, Machine
-from pytest_publishrace.engine.patience import Cause, Ending, Silence
+from pytest_publishrace.engine.patience import GRACE, Cause, Ending, Silence
 from pytest_publishrace.engine.search.model import Status
 from pytest_publishrace.engine.service import Operation, Stuck
 from pytest_publishrace.engine.setting import Setting
@@ -38,17 +38,19 @@ class Settling:
         """The step after which a timeout fired only because others were held."""
         self.unproven: set[Hashable] = set()
         """Sites whose timers were not waited for."""
-        self.first_timer: tuple[float, float] | None = None
-        """When the first of those was seen, and when the earliest was due."""
+        self.passed_over: dict[int, tuple[float, float]] = {}
+        """The timer of each thread that was not waited for: when it was set, and is due."""
+        self.timer_age: float | None = None
+        """If one of those came due in the last step: how long ago it was set."""
 
     @property
     def movers(self) -> list[int]:
-        return movers(self._first_mark, self._others_mark())
+        return [*movers(self._first_mark, self._others_mark()), *self._setting.shared.heard]
 
     def settle(self, current: Lane, ending: Ending = Ending.IN_A_STEP) -> None:
         if ending is Ending.IN_A_STEP:
             self._stepped_at = self._now()
-        self.has_waited = False
+        self.has_waited, self.timer_age = False, None
         self.was_simple = ending is Ending.IN_A_STEP and self._offers_its_next(current)
         if self.was_simple:
             return
@@ -61,7 +63,11 @@ class Settling:
                 if ending is Ending.IN_A_WAIT and not self._silences:
                     self._patience.waited((current.position, offered), looked_at - waited_since)
                 offered, waited_since = offered + count, self._now()
-            timers = self._timers()
+            timers, now = self._timers(), self._now()
+            for thread, (since, due) in list(self.passed_over.items()):
+                if due <= now:
+                    self.timer_age = max(self.timer_age or 0.0, now - since)
+                    del self.passed_over[thread]
             site = current.position, offered
             more_until = waited_since + self._for_more(current, site, timers)
             until = max(lag_until, more_until, self._review(timers, ending))
@@ -175,16 +181,23 @@ class Settling:
         if not self._setting.has_seen_work and self._machine.statuses[0] is Status.DONE:
             # A server that has yet to connect may be at work without our knowing of it.
             return HORIZON * (lane.index == 0 and self._setting.actors[0].error is None)
-        actors, now = {actor.thread_id for actor in self._setting.actors}, self._now()
-        dues = [t.due for t in timers if t.due - now < HORIZON and t.thread not in actors]
-        wait = self._patience.for_more(site) if dues or self._setting.may_hide_timers else 0.0
-        if not wait and (dues or self._setting.may_hide_timers):
+        setting, now = self._setting, self._now()
+        actors = {actor.thread_id for actor in setting.actors}
+        tickers = (
+            self._traffic.activity.timers(setting.shared.heard) if setting.shared.heard else []
+        )
+        near = [t for t in timers + tickers if t.due - now < HORIZON and t.thread not in actors]
+        wait = self._patience.for_more(site)
+        if wait and (setting.may_hide_timers or any(timer.due < now + wait for timer in near)):
+            return wait
+        if near or setting.may_hide_timers:
             last = lane.last.after if lane.last and lane.last.kind == "resume" else lane.last
             self.unproven.add(last and last.course)
-        if not wait and dues:
-            seen, due = self.first_timer or (now, min(dues))
-            self.first_timer = seen, min(due, *dues)
-        return wait
+        for timer in near:
+            since, due = self.passed_over.get(timer.thread, (now, timer.due))
+            is_the_same = abs(due - timer.due) < GRACE / 4
+            self.passed_over[timer.thread] = since if is_the_same else now, timer.due
+        return 0.0
 
     def awaits_follow_up(self) -> bool:
         """Whether an actor that has answered has yet to come back to a call, as it does to poll."""
