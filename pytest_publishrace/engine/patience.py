@@ -58,6 +58,8 @@ class Silence:
     sleeps: bool
     gave_up: Callable[[float], bool]
     """Whether its timeout had fired by that time."""
+    began_alone: bool = False
+    """No other actor was under way, so none can have held a lock."""
     passed_over: bool = False
 
 
@@ -103,7 +105,7 @@ class Patience:
         """Say whether a timeout fired only because others were held."""
         site, enough = silence.site, min(2 * (now - silence.since) + GRACE, self._habits.limit)
         if silence.gave_up(now) and site.cause is not Cause.TIME and not silence.sleeps:
-            if ending is not Ending.ALONE or site.cause is Cause.OTHERS:
+            if site.cause is Cause.OTHERS or not (ending is Ending.ALONE or silence.began_alone):
                 return ending in (Ending.IN_A_STEP, Ending.IN_A_WAIT)
             site.cause, site.patience = Cause.TIME, enough
             self._habits.reconsider()

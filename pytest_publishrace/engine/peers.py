@@ -23,55 +23,50 @@ class Peers:
         self.hidden = False
         """A client is another user's process, or in a container."""
         self._pid = os.getpid()
-        self._descriptors: dict[int, int] = {}
+        self._to_ourselves: dict[int, int] = {}
+        self._listening: set[int] = set()
         self._sockets: dict[int, tuple[int, Endpoint]] = {}
         """This process's: each descriptor's own port and far end."""
         self._met: set[Endpoint] = set()
         self._next_look = 0.0
 
     def descriptor(self, port: int) -> int | None:
-        """Of this process's socket on that port."""
-        known = self._descriptors.get(port)
+        """Of this process's connection from that port to one of its own servers."""
+        known = self._to_ourselves.get(port)
         if known is None or _address(_libc.getsockname, known) != port:
             self._list_sockets()
-        return self._descriptors.get(port)
+        return self._to_ourselves.get(port)
 
     def meet(self, clients: Iterable[int], servers: Collection[Endpoint], now: float) -> None:
         """Find who is behind our clients and this process's own connections, but for `servers`."""
         self._list_sockets()
-        known = {*self._met, *servers, *self._descriptors}
-        strangers = set(clients) - known
-        asked = set()
-        for descriptor, (_, end) in self._sockets.items():
-            if end and end not in known and isinstance(end, str):
+        known = {*self._met, *servers, *self._listening, *self._to_ourselves, ""}
+        callers, asked = {*clients} - known, set[Endpoint]()
+        for descriptor, (port, end) in self._sockets.items():
+            if end not in known and isinstance(end, str):
                 self._met.add(end)
                 self.pids |= {_peer_of(descriptor)} - {0, self._pid}
-            elif end and end not in known:
-                asked.add(end)
-        callers = {end for port, end in self._sockets.values() if self._listens_on(port)}
-        if asked - callers or ((strangers or asked) and (not self.pids or now > self._next_look)):
-            self._look(strangers | asked, servers)
-            self._met |= strangers | asked
+            elif isinstance(end, int) and end not in known:
+                (callers if port in self._listening else asked).add(end)
+        if asked or (callers and (not self.pids or now > self._next_look)):
+            self._look(callers, asked, servers)
+            self._met |= callers | asked
             self._next_look = now + BETWEEN_LOOKS
 
-    def _listens_on(self, port: int) -> bool:
-        return (port, "") in self._sockets.values()
-
-    def _look(self, ports: Collection[Endpoint], servers: Collection[Endpoint]) -> None:
+    def _look(self, callers: set[int], asked: set[Endpoint], servers: Collection[Endpoint]) -> None:
         sockets = [
             (one.laddr.port, one.raddr.port if one.raddr else None, one.pid)
             for one in psutil.net_connections("tcp")
             if one.laddr and one.status in ("ESTABLISHED", "LISTEN") and one.pid != self._pid
         ]
+        ours = {port for port, _ in self._sockets.values()}
         for port, far_end, pid in sockets:
-            if port in ports and pid:
+            is_a_caller = port in callers and far_end in self._listening
+            if pid and (is_a_caller or (port in asked and far_end in ours)):
                 self.pids |= {pid, *self._fellow_workers(pid)}
-            elif port in ports and far_end and self._listens_on(far_end):
-                self.hidden = True
-        asked = {far_end for _, far_end, pid in sockets if pid in self.pids} - {*servers}
-        self.pids |= {
-            pid for port, far_end, pid in sockets if pid and not far_end and port in asked
-        }
+            self.hidden = self.hidden or (is_a_caller and not pid)
+        asked = asked | {end for _, end, pid in sockets if end and pid in self.pids} - {*servers}
+        self.pids |= {pid for port, end, pid in sockets if pid and not end and port in asked}
 
     def _fellow_workers(self, pid: int) -> list[int]:
         with suppress(psutil.Error):
@@ -86,7 +81,12 @@ class Peers:
             if (own := _address(_libc.getsockname, descriptor)) is not None:
                 end = _address(_libc.getpeername, descriptor) or ""
                 self._sockets[descriptor] = own if isinstance(own, int) else 0, end
-        self._descriptors = {port: descriptor for descriptor, (port, _) in self._sockets.items()}
+        self._listening = {port for port, end in self._sockets.values() if port and not end}
+        self._to_ourselves = {
+            port: descriptor
+            for descriptor, (port, end) in self._sockets.items()
+            if end in self._listening
+        }
 
 
 def _address(ask: "ctypes._NamedFuncPointer", descriptor: int) -> Endpoint | None:

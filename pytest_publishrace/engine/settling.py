@@ -147,9 +147,9 @@ class Settling:
     def _offers_its_next(self, lane: Lane) -> bool:
         """The usual case needs no look at any thread: nobody else has run."""
         traffic, machine = self._traffic, self._machine
-        if self._silences or self._background.signatures or lane.actor in machine.crashed:
+        if self._silences or self._background.signatures or self._patience.probe:
             return False
-        if lane.status is not Status.WORKING or not machine.owes_an_answer(lane):
+        if lane.actor in machine.crashed or not (lane.is_free and machine.owes_an_answer(lane)):
             return False
         actor = self._setting.actors[lane.actor]
         traffic.wait(lambda: traffic.arrivals or not actor.running, BRIEF)
@@ -228,6 +228,8 @@ class Settling:
                 silence = self._patience.begin(
                     site, timers, actor.thread_id if own else None, gave_up, now
                 )
+                others = (other for other in self._machine.lanes if other is not lane)
+                silence.began_alone = all(o.status in (Status.NEW, Status.DONE) for o in others)
                 self._silences[lane] = site, line, silence
             if site and not self._silences[lane][2].passed_over:
                 until = max(until, self._silences[lane][2].until)
