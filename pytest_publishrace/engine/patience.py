@@ -105,8 +105,10 @@ class Patience:
         """Say whether a timeout fired only because others were held."""
         site, enough = silence.site, min(2 * (now - silence.since) + GRACE, self._habits.limit)
         if silence.gave_up(now) and site.cause is not Cause.TIME and not silence.sleeps:
-            if site.cause is Cause.OTHERS or not (ending is Ending.ALONE or silence.began_alone):
-                return ending in (Ending.IN_A_STEP, Ending.IN_A_WAIT)
+            others_were_held = ending in (Ending.IN_A_STEP, Ending.IN_A_WAIT)
+            ended_alone = ending is Ending.ALONE and site.cause is not Cause.OTHERS
+            if not (silence.began_alone if others_were_held else ended_alone):
+                return others_were_held
             site.cause, site.patience = Cause.TIME, enough
             self._habits.reconsider()
         elif not silence.passed_over:
