@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.plugin import fixtures
 
 if TYPE_CHECKING:
     from pytest_publishrace.engine.api import Race
@@ -111,5 +112,9 @@ def race(
     _publishrace_shard: object,
 ) -> Iterator[Race]:
     """`race.burst`, `race.explore` and `race.replay`."""
+    if not fixtures.uses(request.node, "race_db"):
+        raise PublishraceError(
+            "`race` needs our `race_db`, but this project has its own. Rename it."
+        )
     with open_race(request, race_db, _publishrace_services) as race:
         yield race

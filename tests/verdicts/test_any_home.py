@@ -65,8 +65,8 @@ def test_every_order_is_run(race, race_db, monkeypatch, cast, home, pause, reads
             for name, cast, way in product(RACES, [2, 3, 4], WAYS)
             if name in IN_ANY_HOME or (way[0] != "process" and name in IN_THIS_PROCESS)
         ],
-        4,
-        56,
+        2,
+        58,
     ),
 )
 @pytest.mark.parametrize("variant", ["Racy", "Fixed"])
