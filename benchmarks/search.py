@@ -17,7 +17,7 @@ from fixtures.corpus import lost_update
 from pytest_publishrace.contract.builtin import Reference
 from pytest_publishrace.demo.publish import _trial
 from pytest_publishrace.engine import explore
-from pytest_publishrace.engine.search.model import Choice, Model, Status, enabled
+from pytest_publishrace.engine.search.model import Choice, Model, Status, enabled, with_late
 from pytest_publishrace.postgres.servers.choice import open_server
 
 ROUNDS = 9
@@ -49,7 +49,8 @@ def orders_in(model):
     @cache
     def orders(state, lane=None):
         if lane is None:
-            lanes = enabled([event.status for event in state], range(len(state)))
+            statuses = [event.status for event in state]
+            lanes = with_late(enabled(statuses, range(len(state))), statuses, model.kin, {})
             return sum(orders(state, lane) for lane in lanes) or 1
         after = model.after(state, lane, model.find(state, Choice(lane)))
         # As in a real brute force, an actor's start is one with its first step.
