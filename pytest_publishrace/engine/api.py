@@ -219,11 +219,10 @@ def settle(service: Service, activity: Activity, timeout: float = TIMEOUT) -> No
 
 def _texts(name: str, given: Texts) -> list[str]:
     texts = [given] if isinstance(given, str) else given or []
-    if not isinstance(texts, Iterable) or not all(isinstance(t, str) and t.strip() for t in texts):
-        raise PublishraceError(
-            f"`{name}` takes a list of strings that are not empty, not {given!r}."
-        )
-    return list(texts)
+    texts = list(texts) if isinstance(texts, Iterable) else [""]
+    if not all(isinstance(text, str) and text.strip() for text in texts):
+        raise PublishraceError(f"`{name}` takes strings that are not empty, not {given!r}.")
+    return texts
 
 
 def _require_count(name: str, value: int) -> None:

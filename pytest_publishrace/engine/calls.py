@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import zlib
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -71,11 +71,6 @@ class Calls(Service):
         finally:
             self._hold = None
             hold.end()
-
-    def abandon(self, lanes: Collection[int]) -> None:
-        for part in self._hold.parts if self._hold else ():
-            if part.lane in lanes and part.kind == "call":
-                part.call.awaits_follow_up = bool
 
     def hang_up(self) -> None:
         for part in list(self._hold.parts) if self._hold else ():

@@ -70,6 +70,8 @@ class Patience:
         self.probe = 0.0
         """How long to wait at a site that has not been tried, once work has come late."""
         self.has_met_timers = self.has_missed_work = False
+        self.follow_up = 0.0
+        """How long to wait for a caller that is to come back, once one has."""
         self.prompt: set[Hashable] = set()
         """Work that nobody waits for, and that has come with no timer due."""
         self.after: dict[Hashable, float] = {}
@@ -137,6 +139,9 @@ class Patience:
     def waited(self, site: Hashable, seconds: float | None) -> None:
         """`seconds` is how long the work took to come, if it did."""
         self.after[site] = max(self.after.get(site, 0.0), 2 * seconds + GRACE if seconds else 0.0)
+
+    def followed_up(self, seconds: float) -> None:
+        self.follow_up = min(max(self.follow_up, 4 * seconds + 10 * GRACE), self._habits.limit)
 
     def came_late(self, seconds: float) -> bool:
         """Work came that long after it may have been set going. Say whether that is news."""

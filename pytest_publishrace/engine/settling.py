@@ -54,12 +54,14 @@ class Settling:
         self.was_simple = ending is Ending.IN_A_STEP and self._offers_its_next(current)
         if self.was_simple:
             return
-        flushes, offered, waited_since = 0, 0, self._now()
+        flushes, offered, waited_since, expects_more = 0, 0, self._now(), False
         lags = (self._patience.lag(silence) for _, _, silence in self._silences.values())
         lag_until = waited_since + max(lags, default=0.0)
         while True:
             looked_at = self._now()
             if count := self.gather(current):
+                if expects_more:
+                    self._patience.followed_up(self._now() - waited_since)
                 if ending is Ending.IN_A_WAIT and not self._silences:
                     self._patience.waited((current.position, offered), looked_at - waited_since)
                 offered, waited_since = offered + count, self._now()
@@ -71,7 +73,7 @@ class Settling:
             site = current.position, offered
             more_until = waited_since + self._for_more(current, site, timers)
             until = max(lag_until, more_until, self._review(timers, ending))
-            if until > looked_at and self.awaits_follow_up():
+            if expects_more := until > looked_at and self.awaits_follow_up():
                 self.flush(current)
             if until > looked_at:
                 self.has_waited = self.wait_for_news(until) or self.has_waited
@@ -80,7 +82,9 @@ class Settling:
                 flushes, ending = flushes + 1, Ending.IN_A_STEP
             else:
                 break
-        if more_until > waited_since:
+        if self.awaits_follow_up():
+            self._setting.calls.clear()  # it has not come
+        elif more_until > waited_since:
             self._patience.waited(site, None)
         for _, _, silence in self._silences.values():
             silence.passed_over = True
@@ -105,7 +109,9 @@ class Settling:
         """A dead actor's handlers still run, but nothing that they send may count."""
         if not lane.operation or lane.status is Status.BLOCKED:
             return False
-        self._machine.take(lane).refuse()
+        if (operation := self._machine.take(lane)).kind != "sql":
+            self._setting.calls.pop(lane.actor, None)  # that was its follow-up
+        operation.refuse()
         self._refusals += 1
         name = self._setting.names[lane.actor]
         if self._refusals == MOST_REFUSALS and lane.actor < len(self._setting.actors):
@@ -177,7 +183,7 @@ class Settling:
     def _for_more(self, lane: Lane, site: Hashable, timers: list[Timer]) -> float:
         """How long to wait for work that no lane is owed."""
         if self.awaits_follow_up():
-            return self._habits.limit
+            return self._patience.follow_up or self._habits.limit
         if not self._setting.has_seen_work and self._machine.statuses[0] is Status.DONE:
             # A server that has yet to connect may be at work without our knowing of it.
             return HORIZON * (lane.index == 0 and self._setting.actors[0].error is None)
