@@ -72,8 +72,6 @@ class Patience:
         self.has_met_timers = self.has_missed_work = False
         self.follow_up = 0.0
         """How long to wait for a caller that is to come back, once one has."""
-        self.prompt: set[Hashable] = set()
-        """Work that nobody waits for, and that has come with no timer due."""
         self.after: dict[Hashable, float] = {}
         """For each site that has been tried: how long work takes that nobody waits for."""
 

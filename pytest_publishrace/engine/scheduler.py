@@ -246,10 +246,10 @@ class Scheduler:
             if lane.status is Status.STALLED and lane in self._last_steps:
                 self._last_steps[lane].then = "waits outside the database"
         for operation in settling.attribution.unawaited:
-            work = lane.position, operation.signature
+            work = lane.last and lane.last.signature, operation.signature
             if settling.timer_age is None and not settling.has_waited:
-                setting.patience.prompt.add(work)
-            elif work not in setting.patience.prompt:
+                setting.shared.prompt.add(work)
+            elif work not in setting.shared.prompt:
                 if not settling.has_waited:
                     setting.patience.came_late(settling.timer_age or 0.0)
                 self._try_for_a_heartbeat(operation)

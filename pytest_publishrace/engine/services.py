@@ -15,5 +15,7 @@ class Services(list[Service]):
         self.racing = False
         self.heard: set[int] = set()
         """Threads that wake on a timer, and have been seen to send nothing when they do."""
+        self.prompt: set[Hashable] = set()
+        """Work that nobody waits for, and that has come after its step with no timer due."""
         self.quiet: set[Hashable] = set()
         """Places after which the application's timers were waited for in vain."""
