@@ -31,7 +31,7 @@ class Background:
         """Of the slowest of those."""
         self.threads: set[int] = set()
         """Those of this process that have sent nothing else."""
-        self.idle: set[Hashable] = set()
+        self._idle: dict[int, set[Hashable]] = {}
         """How its operations go when there is nothing to do."""
         self.tried: set[int] = set()
         """Came on a timer beside an actor, and was left to run to see whether it ends."""
@@ -42,10 +42,20 @@ class Background:
         self.openers.update(openers)
         for operation in tick:
             self.signatures.add(operation.signature)
-            self.idle.add(operation.course)
+            self._idle.setdefault(operation.signature, set()).add(operation.course)
+
+    def take_on_trust(self, opener: int) -> None:
+        """Its first tick will show how it goes when idle."""
+        self.signatures.add(opener)
+        self.openers.add(opener)
 
     def is_news(self, operation: Operation) -> bool:
-        return operation.course not in self.idle
+        return operation.course not in self._idle.get(operation.signature, ())
+
+    def has_news(self, tick: list[Operation]) -> bool:
+        if tick[0].signature in self.openers - self._idle.keys():
+            self.learn(tick, [])
+        return any(map(self.is_news, tick))
 
     def record(self, tick: list[Operation]) -> None:
         unordered = self.unordered.setdefault(tick[0].signature, Unordered(tick[0].text))

@@ -82,9 +82,8 @@ class Departures:
             if max(self._surplus[signature] for signature in surplus) == 1:
                 setting.patience.came_late(FIRST_PROBE)
                 return True
-            known = [self._examples[s] for s in surplus if s in self._examples]
-            setting.background.learn(known, surplus)
-            setting.background.signatures |= surplus
+            for signature in surplus:
+                setting.background.take_on_trust(signature)
         elif self._strikes and (loop := self._loop_at(attempt, departure)):
             setting.polls.known.add(loop)
             setting.polls.certain.add(loop)

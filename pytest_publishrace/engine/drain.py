@@ -110,7 +110,7 @@ class Drain:
                 pending.discard(opener.signature)
                 tick = self.now([opener])
                 ticks.append(tick)
-                if any(map(background.is_news, tick)):
+                if background.has_news(tick):
                     is_known = opener.signature in background.signatures
                     if is_late := not is_known and opener.thread not in background.threads:
                         late.append(tick)

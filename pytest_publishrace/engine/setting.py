@@ -190,7 +190,7 @@ class Setting:
             for parts in (self._options.background, self._options.polls)
         )
         if is_background or {signature, operation.digest} & self.stored_background:
-            self.background.learn([operation], [signature])
+            self.background.take_on_trust(signature)
         if is_background:
             self.background.named.add(signature)
             self.habits.remark(Note.NAMED, operation.text)
