@@ -96,7 +96,10 @@ class Runs:
             failure = None if settling.spoiled else setting.judge(run, self.check)
         is_parallel = len(scheduler.machine.lanes) > len(scheduler.machine.mains)
         by_chance = habits.left_to_chance or setting.chance or is_parallel
-        digest, taught = digest_of(scheduler.digests), habits.lessons != lessons
+        digest, taught = (
+            digest_of(scheduler.digests[: len(guide.effects)]),
+            habits.lessons != lessons,
+        )
         how = taught, settling.spoiled, by_chance, waited
         return Attempt(run, guide, failure, digest, self.ticks, *how)
 
