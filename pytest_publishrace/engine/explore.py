@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from pytest_publishrace.engine.budget import Budget
 from pytest_publishrace.engine.departures import LEAD, Departures
+from pytest_publishrace.engine.habits import Splits
 from pytest_publishrace.engine.proof import Proof
 from pytest_publishrace.engine.replay import learn_rivals, replay
 from pytest_publishrace.engine.runs import MOST_TRIES_BY_CHANCE, Attempt, Runs
@@ -47,6 +48,7 @@ class Exploration:
         self._share, self._on_progress = share, on_progress
         self._report, self._setting, self._habits = runs.report, runs.setting, runs.setting.habits
         self._departures, self._proof = Departures(runs.setting), Proof(runs.setting)
+        self._habits.faults = faults
         self._comparison = None
         if runs.check is None:
             from pytest_publishrace.engine.serial.comparison import Comparison
@@ -56,11 +58,13 @@ class Exploration:
         self._first: Attempt | None = None
         """The first serial run of the present search."""
         self._first_plan: Plan | None = None
+        self._first_splits: Splits = {}
         self._unrun: list[Remark] = []
         self._audits = 2 * len(runs.setting.actors)
 
     def replay(self, schedule: Schedule) -> bool:
         __tracebackhide__ = True
+        self._runs.splits = schedule.splits
         if self._comparison:
             self._setting.stored_background = schedule.background
             model = Model(self._setting.groups, Pruning.TWIN_STARTS)
@@ -68,14 +72,16 @@ class Exploration:
                 if self._runs.make(plan, model).guide.departure:
                     break
             self._comparison.repeat_serial_orders()
-        return replay(self._runs, schedule)
+        fits = replay(self._runs, schedule)
+        self._runs.splits = None
+        return fits
 
     def try_first(self, schedule: Schedule) -> None:
         """Raise the last failure if it is still there. If not, the search owes it nothing."""
         __tracebackhide__ = True
         if self._comparison or schedule.background or schedule.housekeeping:
             return
-        attempt = self._runs.make(schedule.choices)
+        attempt = self._runs.make(schedule.choices, splits=schedule.splits)
         self._observe(attempt)
         if attempt.failure and attempt.digest == schedule.digest:
             self._first_plan = []
@@ -224,7 +230,7 @@ class Exploration:
 
     def _note_serial(self, attempt: Attempt) -> None:
         if self._first_plan is None and attempt.is_serial and not attempt.failure:
-            self._first_plan = attempt.guide.choices
+            self._first_plan, self._first_splits = attempt.guide.choices, attempt.splits
         if not self._first:
             self._first = attempt
         elif attempt.guide.choices == self._first.guide.choices:
@@ -251,7 +257,7 @@ class Exploration:
             return
         if self._first_plan is not None:
             ticks, runs.ticks = runs.ticks, ()
-            control = runs.make(self._first_plan, thorough=True)
+            control = runs.make(self._first_plan, thorough=True, splits=self._first_splits)
             if control.failure and control.is_serial:
                 raise runs.found(control, hint=_STATE_LEAKS if self._first_plan else "")
             runs.ticks = ticks

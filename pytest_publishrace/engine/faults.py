@@ -17,6 +17,7 @@ FAULTS = {
     "freeze": FaultKind("F", "freezes here, and time passes"),
     "lost_commit": FaultKind("L", "the commit succeeds, but its reply is lost"),
     "lost_reply": FaultKind("R", "the call succeeds, but its reply is lost"),
+    "lock_timeout": FaultKind("T", "its lock_timeout ends the wait"),
 }
 OF_ACTORS = ("crash", "freeze")
 """These strike before any step. The others belong to an operation."""

@@ -1,13 +1,15 @@
 """What one race has learned about the application. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 
 from pytest_publishrace.engine.footprint import Resources
 from pytest_publishrace.engine.search.model import Pruning
 from pytest_publishrace.engine.verdict import Assumption, Note, Remark
 
 BUSY_FACTOR = 3
+Splits = Mapping[int, int]
+"""For the signature of each operation that may be several steps: how many points it passes."""
 
 
 class Habits:
@@ -36,6 +38,18 @@ class Habits:
         """The signatures that have come next after each position."""
         self.own_senders: set[int] = set()
         """Groups that have been seen to send from their own thread."""
+        self.faults: Sequence[str] = ()
+        """Those that the search injects."""
+        self.splits: Splits = {}
+        """In force for this run. An order means nothing without them."""
+        self.known_splits: dict[int, int] | None = None
+        """For the next run. None while an order is repeated, when nothing may be added."""
+
+    def learn_split(self, signature: int, points: int) -> None:
+        """With no points, the service is only to count them."""
+        if self.known_splits is not None and points > self.known_splits.get(signature, -1):
+            self.known_splits[signature] = points
+            self.lessons += 1
 
     def remark(self, kind: Assumption | Note, subject: str = "") -> None:
         self.remarks[Remark(kind, subject)] = None

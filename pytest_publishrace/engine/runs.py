@@ -7,6 +7,7 @@ from typing import Any
 from pytest_publishrace.engine.budget import Spent
 from pytest_publishrace.engine.failures import Failure
 from pytest_publishrace.engine.footprint import NOTHING
+from pytest_publishrace.engine.habits import Splits
 from pytest_publishrace.engine.scheduler import Scheduler
 from pytest_publishrace.engine.search.guide import Guide
 from pytest_publishrace.engine.search.model import Choice, Model
@@ -36,6 +37,7 @@ class Attempt:
     failure: Failure | None
     digest: str
     ticks: Sequence[int]
+    splits: Splits
     taught: bool
     """It taught something about the application, so it may not have been the planned order."""
     spoiled: str
@@ -55,6 +57,9 @@ class Runs:
         self.report = Report(actors=len(setting.actors))
         self.ticks: Sequence[int] = ()
         """The pollers that have a lane."""
+        self.splits: Splits | None = None
+        """Those of a schedule that is being replayed."""
+        self._known_splits: dict[int, int] = {}
         self.touched = NOTHING
         self.steps = 0
 
@@ -68,9 +73,16 @@ class Runs:
         model: Model | None = None,
         thorough: bool = False,
         audited: bool = False,
+        splits: Splits | None = None,
     ) -> Attempt:
-        """If `thorough`, timers are waited for at the end even where that has been in vain."""
+        """If `thorough`, timers are waited for at the end even where that has been in vain.
+
+        A plan that an earlier run made needs that run's `splits`.
+        """
         setting, habits = self.setting, self.setting.habits
+        splits = self.splits if splits is None else splits
+        habits.known_splits = self._known_splits if splits is None else None
+        habits.splits = dict(self._known_splits) if splits is None else splits
         guide = self.guide = Guide(plan, setting.groups_with(self.ticks), model)
         with setting.undone():
             lessons = habits.lessons
@@ -101,7 +113,7 @@ class Runs:
             habits.lessons != lessons,
         )
         how = taught, settling.spoiled, by_chance, waited
-        return Attempt(run, guide, failure, digest, self.ticks, *how)
+        return Attempt(run, guide, failure, digest, self.ticks, habits.splits, *how)
 
     def repeat(self, failed: Attempt) -> Attempt | None:
         """The same order again, if it fails again in the same way."""
@@ -112,7 +124,7 @@ class Runs:
             habits.timeout, habits.limit = min(timeout, 0.25), min(limit, 1.5)
         try:
             for _ in range(MOST_TRIES_BY_CHANCE):
-                again = self.make(failed.guide.choices, thorough=True)
+                again = self.make(failed.guide.choices, thorough=True, splits=failed.splits)
                 if again.failure and again.failure.kind == failed.failure.kind:
                     again.failure = failed.failure if again.run.stuck else again.failure
                     # Another exception is the wreckage of the first, which is the one to show.
@@ -153,7 +165,9 @@ class Runs:
     def _schedule_of(self, attempt: Attempt) -> Schedule:
         setting, choices = self.setting, tuple(attempt.guide.choices)
         unordered = frozenset(setting.background.openers), frozenset(setting.habits.housekeeping)
-        return Schedule(len(setting.actors), choices, attempt.digest, *unordered, (*attempt.ticks,))
+        splits = {signature: points for signature, points in attempt.splits.items() if points}
+        ticks = tuple(attempt.ticks)
+        return Schedule(len(setting.actors), choices, attempt.digest, *unordered, ticks, splits)
 
 
 def finish(setting: Setting, settling: Settling, run: Run, thorough: bool) -> None:

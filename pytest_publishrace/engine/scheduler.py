@@ -159,7 +159,7 @@ class Scheduler:
             answer=() if outcome.holders else operation.answer,
             values=operation.values,
             memo=outcome.memo,
-            faults=() if is_reply else OF_ACTORS + operation.faults,
+            faults=() if is_reply else OF_ACTORS * (not operation.is_inside) + operation.faults,
         )
 
     def _perform(self, lane: Lane, fault: str, expected: Effect | None) -> Outcome:

@@ -57,6 +57,8 @@ class Operation:
     """An earlier one of the same transaction or call, and so of the same lane."""
     outlasts: Hashable = None
     """For the end of a build: what is being built."""
+    is_inside = False
+    """It goes on with what a server has begun, whatever becomes of the actor."""
     lane: int | None = None
     """Set by the engine."""
 
@@ -194,6 +196,9 @@ class Service:
 
     def advance(self, delta: timedelta) -> None:
         """Let time pass."""
+
+    def before_run(self) -> None:
+        """Nothing is under way, and `habits.splits` is set."""
 
     def audited(self) -> AbstractContextManager[object]:
         """Around some runs: look for what the actors did behind its back."""

@@ -132,6 +132,8 @@ class Setting:
             actor.fairness = self.fairness if self.stalls else None
         with self.drain.holding(), ExitStack() as audits:
             self.drain.now()
+            for service in self.services:
+                service.before_run()
             for service in self.services if audited else ():
                 audits.enter_context(service.audited())
             try:

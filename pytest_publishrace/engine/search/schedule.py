@@ -3,13 +3,14 @@
 Its parts are the format's version, the number of actors, the order, and a digest of the
 statements. In the order a lower-case letter is a lane and a number counts its steps; a capital
 in front is a fault or a delayed reply. Further parts name background work (`b`), housekeeping
-(`h`), and each poller that has a lane (`t`). An order that format 1 can express is written in it.
+(`h`), each poller that has a lane (`t`), and each operation that is split into several steps, with
+the number of points inside it (`s`). An order that format 1 can express is written in it.
 """
 
 import re
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from itertools import groupby
 from string import ascii_lowercase
 
@@ -22,7 +23,11 @@ MOST_STEPS = 10_000
 _LETTERS = {name: fault.letter for name, fault in FAULTS.items()} | {LATE_REPLY: "D"}
 _FAULT_OF = {letter: name for name, letter in _LETTERS.items()}
 _TURN = rf"([{''.join(_FAULT_OF)}]?)([a-z])([1-9][0-9]{{0,4}})?"
-_FORMAT = re.compile(r"v[12]\.([1-8])\.([a-zA-Z0-9]+)\.([0-9a-f]{4})((?:\.[bht][0-9a-f]{1,8})*)")
+_SPLIT = r"\.s([0-9a-f]{1,8})x([0-9]{1,10})"
+_FORMAT = re.compile(
+    rf"v[12]\.([1-8])\.([a-zA-Z0-9]+)\.([0-9a-f]{{4}})((?:\.[bht][0-9a-f]{{1,8}}|{_SPLIT})*)"
+)
+_IN_FORMAT_1 = ("", LATE_REPLY, "crash", "freeze", "lost_commit", "lost_reply")
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,12 @@ class Schedule:
     background: frozenset[int] = frozenset()
     housekeeping: frozenset[int] = frozenset()
     ticks: tuple[int, ...] = ()
+    splits: Mapping[int, int] = field(default_factory=dict, hash=False)
 
     @property
     def version(self) -> int:
-        return 2 if self.actors == 1 or self.ticks else 1
+        has_new_fault = any(choice.fault not in _IN_FORMAT_1 for choice in self.choices)
+        return 2 if self.actors == 1 or self.ticks or self.splits or has_new_fault else 1
 
     def __str__(self) -> str:
         turns = ((choice, len(list(same))) for choice, same in groupby(self.choices))
@@ -47,6 +54,7 @@ class Schedule:
         unscheduled = [f"b{signature:x}" for signature in sorted(self.background)]
         unscheduled += [f"h{signature:x}" for signature in sorted(self.housekeeping)]
         unscheduled += [f"t{signature:x}" for signature in self.ticks]
+        unscheduled += [f"s{key:x}x{points}" for key, points in sorted(self.splits.items())]
         return ".".join([f"v{self.version}", str(self.actors), order, self.digest, *unscheduled])
 
 
@@ -77,7 +85,8 @@ def parse(text: str) -> Schedule:
         for mark in "bht"
     )
     unordered = frozenset(background), frozenset(housekeeping)
-    return Schedule(int(found[1]), tuple(choices), found[3], *unordered, ticks)
+    splits = {int(key, 16): int(points) for key, points in re.findall(_SPLIT, found[4])}
+    return Schedule(int(found[1]), tuple(choices), found[3], *unordered, ticks, splits)
 
 
 def _garbled(text: str, reason: str) -> PublishraceError:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from pytest_publishrace.engine.habits import Splits
 from pytest_publishrace.engine.runs import Runs
 from pytest_publishrace.engine.search.model import Choice
 from pytest_publishrace.engine.serial.difference import Outcome, difference, outcome_of
@@ -14,7 +15,7 @@ class Comparison:
         self._runs, setting = runs, runs.setting
         self._serial: dict[str, Outcome] = {}
         self._repeats: dict[str, Outcome] = {}
-        self._plans: dict[str, tuple[Sequence[int], list[Choice]]] = {}
+        self._plans: dict[str, tuple[Sequence[int], list[Choice], Splits]] = {}
         self._doubted: list[Outcome] = []
         """Runs of the order that is being confirmed."""
         self._twins = [
@@ -33,7 +34,7 @@ class Comparison:
             width = len(run.names) + len(ticks)
             label = ", then ".join(setting.names[lane % width] for lane in lanes)
             (self._repeats if label in self._serial else self._serial)[label] = outcome
-            self._plans[label] = ticks, list(guide.choices)
+            self._plans[label] = ticks, list(guide.choices), setting.habits.splits
         elif text := difference(outcome, self._serial, self._repeats):
             self._doubted.append(outcome)
             raise AssertionError(text)
@@ -42,8 +43,8 @@ class Comparison:
         """What differs between two runs of one order is random, and is left out from now on."""
         ticks = self._runs.ticks
         for label in list(self._serial):
-            self._runs.ticks, plan = self._plans[label]
-            self._runs.make(plan)
+            self._runs.ticks, plan, splits = self._plans[label]
+            self._runs.make(plan, splits=splits)
         self._runs.ticks = ticks
 
     def begin_to_confirm(self) -> None:
