@@ -39,6 +39,16 @@ def only_marks_a_savepoint(request: Request) -> bool:
     return request.tags in ([b"SAVEPOINT"], [b"RELEASE"]) and not request.error
 
 
+def footprint_so_far(request: Request, before: Locks, after: Locks) -> Footprint:
+    """Of a part of a statement. Its snapshot fixes what the rest sees, in tables not yet named."""
+    sql = request.statement.sql if request.statement else b""
+    if ends_transaction(request):
+        return after.of_statement(before).union(before.of_commit())
+    if not _CANNOT_COMMIT.match(sql) or has_inner_semicolon(sql):
+        return EVERYTHING
+    return after.of_statement(before).union(Footprint(-1, 0))
+
+
 def footprint_of(request: Request, session: Session, before: Locks, after: Locks) -> Footprint:
     sql = request.statement.sql if request.statement else b""
     if request.error:

@@ -12,6 +12,9 @@ from pytest_publishrace.postgres.locks import Locks
 
 Row = tuple[bytes | None, ...]
 FIRST_USER_OID = 16384
+GATE_KEYS = 0x70756231, 0x70756232
+"""With a backend's pid, each names an advisory lock of ours."""
+_GATE_CLASSES = [b"%d" % key for key in GATE_KEYS]
 
 _LOCKS = b"""
     SELECT locktype, relation, mode, granted, classid, objid, objsubid
@@ -40,12 +43,9 @@ _HIDING_FUNCTIONS = rb"""
             THEN prosrc ~* 'exception' AND prosrc ~* '\mexception\s*(when\M|--|/\*)'
         ELSE true END"""
 _ROOT = b"SELECT coalesce(pg_partition_root(oid)::oid, oid) FROM to_regclass($1) oid"
-_FUNCTIONS = b"""
-    SELECT proname, pronamespace::regnamespace FROM pg_proc JOIN pg_language l ON l.oid = prolang
-    WHERE pg_proc.oid >= 16384 AND provolatile = 'v' AND lanname NOT IN ('c', 'internal')"""
 _LOCK_TIMEOUTS = b"""
     SELECT WHERE current_setting('lock_timeout') <> '0' OR EXISTS (
-        SELECT FROM pg_db_role_setting WHERE setconfig::text ~ 'lock_timeout'
+        SELECT FROM pg_db_role_setting WHERE setconfig::text ~ '(?<!dead)lock_timeout'
         AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database())))"""
 _MODES = "AccessShare RowShare RowExclusive ShareUpdateExclusive Share ShareRowExclusive Exclusive"
 _STRENGTH = {f"{mode}Lock".encode(): rank for rank, mode in enumerate(_MODES.split())}
@@ -70,30 +70,30 @@ class Monitor:
         self._relations: dict[bytes, _Relation] = {}
         self._deferred: dict[bytes, int] = {}
 
-    @property
-    def met_a_deferred_trigger(self) -> bool:
-        return -1 in self._deferred.values()
-
     def blockers(self, pid: int) -> frozenset[int]:
-        return self._pids(_BLOCKERS, pid)
+        """A backend that waits at one of our gates is about to say so."""
+        return self._pids(_BLOCKERS, pid) - self._pid
+
+    @cached_property
+    def _pid(self) -> frozenset[int]:
+        return self._pids(b"SELECT pg_backend_pid()")
 
     def holders(self, pid: int) -> frozenset[int]:
         """Those whose lock is in the way. Postgres can put a waiter ahead of all others."""
         return frozenset(
             int(holder or 0)
-            for holder, wanted, held in self._rows(_HOLDERS, pid)
+            for holder, wanted, held in self.rows(_HOLDERS, pid)
             if str(_STRENGTH.get(held or b"", 7)) in _CONFLICTS[_STRENGTH.get(wanted or b"", 7)]
         )
 
     def bit_of(self, table: str) -> int:
-        return self._resources.bit(self._rows(_ROOT, table.encode())[0][0])
+        return self._resources.bit(self.rows(_ROOT, table.encode())[0][0])
+
+    def bit_of_oid(self, oid: str) -> int:
+        return self._relation(oid.encode()).bit
 
     def has_a_lock_timeout(self) -> bool:
-        return bool(self._rows(_LOCK_TIMEOUTS))
-
-    @cached_property
-    def volatile_functions(self) -> list[bytes]:
-        return [name for name, schema in self._rows(_FUNCTIONS) if name and not _is_ours(schema)]
+        return bool(self.rows(_LOCK_TIMEOUTS))
 
     def advisory_holders(self) -> frozenset[int]:
         return self._pids(_ADVISORY)
@@ -101,7 +101,9 @@ class Monitor:
     def locks(self, pid: int) -> Locks:
         read = claimed = written = checked = sequences = 0
         advisory, has_xid, waiting, unknown = set(), False, False, self._has_hiding_functions
-        for kind, oid, mode, granted, *key in self._rows(_LOCKS, pid):
+        for kind, oid, mode, granted, *key in self.rows(_LOCKS, pid):
+            if kind == b"advisory" and key[0] in _GATE_CLASSES:
+                continue
             waiting = waiting or granted == b"f"
             if kind == b"relation" and oid and granted == b"t":
                 relation = self._relation(oid)
@@ -128,11 +130,11 @@ class Monitor:
 
     @cached_property
     def _has_hiding_functions(self) -> bool:
-        return not all(_is_ours(schema) for (schema,) in self._rows(_HIDING_FUNCTIONS))
+        return not all(_is_ours(schema) for (schema,) in self.rows(_HIDING_FUNCTIONS))
 
     def _relation(self, oid: bytes) -> _Relation:
         if oid not in self._relations:
-            rows = self._rows(_RELATION, oid) if int(oid) >= FIRST_USER_OID else []
+            rows = self.rows(_RELATION, oid) if int(oid) >= FIRST_USER_OID else []
             kind, persistence, schema, root = rows[0] if rows else (None,) * 4
             if kind in (b"i", b"I", b"t") or _is_ours(schema):
                 self._relations[oid] = _Relation()
@@ -145,7 +147,7 @@ class Monitor:
         """All bits, if a deferred trigger of the application's will run."""
         if oid not in self._deferred:
             bits = 0
-            for internal, other, function in self._rows(_DEFERRED, oid):
+            for internal, other, function in self.rows(_DEFERRED, oid):
                 if internal == b"t":
                     bits |= self._relation(other if other and other != b"0" else oid).bit
                 elif not _is_ours(function):
@@ -154,9 +156,9 @@ class Monitor:
         return self._deferred[oid]
 
     def _pids(self, sql: bytes, *values: int) -> frozenset[int]:
-        return frozenset(int(pid) for (pid,) in self._rows(sql, *values) if pid)
+        return frozenset(int(pid) for (pid,) in self.rows(sql, *values) if pid)
 
-    def _rows(self, sql: bytes, *values: int | bytes) -> list[Row]:
+    def rows(self, sql: bytes, *values: int | bytes) -> list[Row]:
         """Straight to libpq: this runs after most steps."""
         name = b"q%x" % abs(hash(sql))
         params = [value if isinstance(value, bytes) else b"%d" % value for value in values]

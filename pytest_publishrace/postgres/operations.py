@@ -1,4 +1,4 @@
-"""A statement, its implicit commit and its reply, each as an operation."""
+"""A statement, its further parts, its implicit commit and its reply, each as an operation."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pytest_publishrace.engine.service import Operation, Outcome
 from pytest_publishrace.postgres.footprints import (
     ends_transaction,
     footprint_of,
+    footprint_so_far,
     only_asks,
     only_marks_a_savepoint,
 )
@@ -22,6 +23,7 @@ from pytest_publishrace.postgres.proxy.statements import Kind
 from pytest_publishrace.postgres.proxy.values import first_row_of, numbers_of, parameters_of
 
 if TYPE_CHECKING:
+    from pytest_publishrace.postgres.insides import Passage
     from pytest_publishrace.postgres.service import Postgres
 
 DEAD = "publishrace: this actor has crashed, so its statements no longer reach Postgres"
@@ -30,10 +32,13 @@ _NO_SUCH_THING = ("42P01", "42703", "42883", "42601", "42704", "3F000")
 
 
 class Sent(Operation):
-    """What the three share: the request that the server answers, and what follows from that."""
+    """What they share: the request that the server answers, and what follows from that."""
 
     is_plain = True
     has_waited = False
+    may_time_out = False
+    held_at = ""
+    """Where inside the statement this step ended."""
 
     def __init__(self, postgres: Postgres, link: Link, request: Request) -> None:
         self.postgres, self.link, self.request = postgres, link, request
@@ -42,7 +47,13 @@ class Sent(Operation):
 
     @property
     def error(self) -> str:
-        return "error {}: {}".format(*self.request.error) if self.request.error else ""
+        error = None if self.held_at else self.request.error
+        return "error {}: {}".format(*error) if error else ""
+
+    @property
+    def whole(self) -> Sent:
+        """The operation that sent the request."""
+        return self
 
     @property
     def is_malformed(self) -> bool:
@@ -50,6 +61,8 @@ class Sent(Operation):
 
     @property
     def outcome(self) -> str:
+        if self.held_at:
+            return f"held {self.held_at}"
         request = self.request
         word, _, count = (request.tags[-1].decode() if request.tags else "").rpartition(" ")
         if request.error or not count.isdigit():
@@ -58,11 +71,13 @@ class Sent(Operation):
 
     @property
     def first_row(self) -> str:
-        row = "" if self.request.error else first_row_of(self.request)
+        row = "" if self.request.error or self.held_at else first_row_of(self.request)
         return row and (f": ({row})" if self.request.rows == 1 else f", the first: ({row})")
 
     @property
     def answer(self) -> Hashable:
+        if self.held_at:
+            return ()
         return *self.request.tags, self.request.error and self.request.error[0]
 
     def refuse(self) -> None:
@@ -74,12 +89,25 @@ class Sent(Operation):
         """Wait until the server has answered or waits for a lock, and see what that touched."""
         postgres, link, use, request = self.postgres, self.link, self.use, self.request
         use.last, before, committed = self, use.locks, False
-        if holders := postgres.waits.follow(self, will_wait):
+        holders = postgres.waits.follow(self, will_wait)
+        if holders and self.whole.may_time_out:
+            self.faults = ("lock_timeout",)
+            if fault == "lock_timeout":
+                postgres.waits.time_out(self)
+                outcome = self.follow("")
+                self.faults = (fault,)
+                return outcome
+        if link.held_inside:
+            return self._pause(before)
+        if holders:
             use.locks, self.has_waited = postgres.locks_of(link), True
             footprint = use.locks.of_statement(before)
             if ends_transaction(request):
                 footprint = footprint.union(before.of_commit())
+            if link in postgres.insides.passages:
+                footprint = footprint_so_far(request, before, use.locks)
             return Outcome(footprint, holders=holders, memo=(None, True))
+        postgres.insides.leave(link)
         if link.closed or request.only_prepares:
             is_prelude = not link.closed and not request.error
             return self._conclude(Outcome(EVERYTHING, is_prelude=is_prelude), fault)
@@ -96,6 +124,7 @@ class Sent(Operation):
             )
         footprint = footprint_of(request, link, before, use.locks)
         postgres.note(self, footprint, before)
+        postgres.insides.look_at(self.whole, before)
         use.worked = True
         if link.uncommitted and (request.error or not use.locks.wrote):
             link.commit()
@@ -111,6 +140,16 @@ class Sent(Operation):
             (committed or has_read) and not link.uncommitted and not is_ping
         )
         return self._conclude(Outcome(footprint, memo=memo, is_prelude=is_ping), fault)
+
+    def _pause(self, before: Locks) -> Outcome:
+        postgres, use = self.postgres, self.use
+        passage = postgres.insides.passages[self.link]
+        use.locks, use.worked, self.held_at = postgres.locks_of(self.link), True, passage.place
+        self.wrote = bool(use.locks.written) and use.locks.has_xid > before.has_xid
+        self.is_plain, self.is_control = False, ends_transaction(self.request)
+        postgres.written |= use.locks.written
+        footprint = footprint_so_far(self.request, before, use.locks)
+        return Outcome(footprint, next=Inside(postgres, passage))
 
     def _conclude(self, outcome: Outcome, fault: str) -> Outcome:
         postgres, link = self.postgres, self.link
@@ -174,6 +213,8 @@ class Statement(Sent):
         if use.locks.advisory and not link.in_transaction and use.lane != self.lane:
             self.postgres.habits.stop_pruning("a pooled connection carries an advisory lock")
         is_plain_end = self.request.shape.kind is Kind.END
+        self.may_time_out = self.postgres.may_time_out(self)
+        self.postgres.insides.enter(self)
         link.start(hold_commit=not is_plain_end and (known is None or known.wrote))
         link.pump()
         return self.follow(fault, known, will_wait)
@@ -183,12 +224,44 @@ class Statement(Sent):
             self.postgres.passing.send(self, alone)
 
 
+class Inside(Sent):
+    """From one gate to the next, or to the end of the statement."""
+
+    is_inside = True
+    is_plain = False
+
+    def __init__(self, postgres: Postgres, passage: Passage) -> None:
+        super().__init__(postgres, passage.sent.link, passage.sent.request)
+        self._whole = passage.sent
+        self.kind = self._whole.kind
+        self.signature = zlib.crc32(b"%d" % passage.points, self._whole.signature)
+
+    @property
+    def whole(self) -> Sent:
+        return self._whole
+
+    @property
+    def text(self) -> str:
+        return f"(goes on with) {self._whole.text}"
+
+    def perform(self, fault: str = "", memo: Hashable = None) -> Outcome:
+        self.postgres.insides.go_on(self.link)
+        return self.follow(fault, will_wait=memo == (None, True))
+
+    def let_pass(self, alone: bool = False) -> None:
+        self.postgres.written = -1
+        self.postgres.insides.let_go(self.link)
+        self.link.let_go()
+
+
 class Commit(Sent):
     kind = "commit"
     signature = _COMMIT
     text = "(implicit commit)"
 
     def perform(self, fault: str = "", memo: Hashable = None) -> Outcome:
+        self.may_time_out = isinstance(self.after, Sent) and self.after.whole.may_time_out
+        self.postgres.insides.enter(self)
         self.request = self.link.commit()
         self.link.pump()
         return self.follow(fault)

@@ -114,6 +114,14 @@ def run(conn: Connection, *statements: str) -> Rows:
     return run_all(conn, statements)[-1] if statements else []
 
 
+def drop_helpers(conn: Connection, *drops: str) -> None:
+    """Their schema goes with the last of them."""
+    others = f"""SELECT FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass
+                 AND refobjid = to_regnamespace('{HELPER}') LIMIT 1"""
+    if not run(conn, *drops, others):
+        run(conn, f"DROP SCHEMA IF EXISTS {HELPER}")
+
+
 @contextmanager
 def explaining(conn: Connection, purpose: str) -> Iterator[None]:
     """Turn a failure into "Could not `purpose`", with its cause."""
@@ -168,7 +176,7 @@ def muting(
                format('ALTER TABLE ONLY %s ENABLE %s TRIGGER %I',
                       tgrelid::regclass, {mode.format("tgenabled")}, tgname), oid
         FROM pg_trigger WHERE tgrelid = ANY ({oids}) AND tgenabled IN {firing}
-          AND (NOT tgisinternal OR tgconstrindid = 0) AND NOT starts_with(tgname, '{HELPER}')
+          AND (NOT tgisinternal OR tgconstrindid = 0) AND strpos(tgname, '{HELPER}') = 0
         UNION ALL
         SELECT format('ALTER TABLE %s DISABLE RULE %I', ev_class::regclass, rulename),
                format('ALTER TABLE %s ENABLE %s RULE %I',

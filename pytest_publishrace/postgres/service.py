@@ -17,6 +17,8 @@ from pytest_publishrace.engine.habits import Habits
 from pytest_publishrace.engine.service import Changes, Offer, Operation, Outcome, Service
 from pytest_publishrace.engine.verdict import Assumption, Note
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.postgres.gates import Gates
+from pytest_publishrace.postgres.insides import Insides
 from pytest_publishrace.postgres.leftovers import Leftovers
 from pytest_publishrace.postgres.locks import Locks
 from pytest_publishrace.postgres.monitor import Monitor
@@ -46,6 +48,7 @@ class Use:
     unscheduled: bool = False
     locks: Locks = field(default_factory=Locks)
     begin: bytes = b""
+    rows_written: int = 0
 
     @property
     def lane(self) -> int | None:
@@ -71,12 +74,14 @@ class Postgres(Service):
         self.written = 0
         """The tables that statements through the proxy may have written."""
         self._looked_at: set[int] = set()
+        self._gates = Gates(self._for_snapshot, self.monitor)
+        self.insides = Insides(self, self._gates)
 
     # Between runs
 
     @contextmanager
     def saved(self) -> Iterator[Callable[[], None]]:
-        with closing(Snapshot(self._for_snapshot)) as self._snapshot:
+        with closing(Snapshot(self._for_snapshot)) as self._snapshot, closing(self._gates):
             yield self._snapshot.restore
 
     @contextmanager
@@ -91,6 +96,10 @@ class Postgres(Service):
             yield
         finally:
             self.is_racing = False
+
+    def before_run(self) -> None:
+        if self.habits.splits:
+            self._gates.install()
 
     def changes(self) -> Changes:
         return self._snapshot.changes()
@@ -111,6 +120,7 @@ class Postgres(Service):
         return self.proxy.changes != self._seen_changes or self._leftovers.in_sessions
 
     def clean_up(self, after_check: bool) -> None:
+        self.insides.cancel_all()
         self._leftovers.end_transactions()
         if after_check:
             self._leftovers.clear_sessions()
@@ -130,6 +140,8 @@ class Postgres(Service):
                 yield
             finally:
                 self.waits.let_all_continue()
+                for link in list(self.insides.passages):
+                    self.insides.let_go(link)
 
     def fileno(self) -> int:
         return self.proxy.fileno()
@@ -192,6 +204,7 @@ class Postgres(Service):
 
     def hang_up(self) -> None:
         self.waits.let_all_continue()
+        self.insides.cancel_all()
         self._leftovers.sever_waits()
 
     # For the operations
@@ -218,7 +231,23 @@ class Postgres(Service):
         self._kept_its_locks = link.in_transaction and not before.advisory and not undid
         if sent.kind == "sql" and sent.signature not in self._looked_at:
             self._looked_at.add(sent.signature)
-            self._note_what_is_not_ordered(sent)
+            if _RANDOM.search(sent.whole.sql.encode()):
+                self.habits.remark(Note.CHANCE, sent.whole.sql)
+
+    def may_time_out(self, sent: Sent) -> bool:
+        """Before it is sent: whether the fault "lock_timeout" could end a wait of it."""
+        link, is_its_own = sent.link, self.insides.reach_of(sent).names_lock_timeout
+        if not (is_its_own or self._has_a_lock_timeout or link.names_lock_timeout):
+            return False
+        if "lock_timeout" not in self.habits.faults or self.insides.catches(sent, "timeout"):
+            self.habits.remark(Note.NOT_FIRED, "lock_timeout")
+            return False
+        if is_its_own or link.is_paused_midway:
+            return is_its_own
+        setting = link.ask(b"SHOW lock_timeout")
+        link.pump()
+        self.wait(lambda: not link.busy, self.habits.limit)
+        return setting.first_row[11:] != b"0"
 
     def flush_notifications(self) -> None:
         for link in list(self.proxy.links):
@@ -228,25 +257,13 @@ class Postgres(Service):
 
     def end_session(self, link: Link) -> None:
         use = self.use_of(link)
+        self.insides.cancel(link)
         link.roll_back(chain=False)
         if use.locks.advisory:
             link.inject(b"SELECT pg_advisory_unlock_all()")
         link.pump()
         self.wait(lambda: not link.busy, self.habits.limit)
         use.forget()
-
-    def _note_what_is_not_ordered(self, sent: Sent) -> None:
-        sql, remark, link = sent.sql.encode().lower(), self.habits.remark, sent.link
-        if self._has_a_lock_timeout or b"lock_timeout" in sql + link.options:
-            remark(Note.NOT_FIRED, "lock_timeout")
-        if _RANDOM.search(sql):
-            remark(Note.CHANCE, sent.sql)
-        if self.monitor.met_a_deferred_trigger:
-            remark(Note.COARSE, "a COMMIT with its deferred triggers")
-        names = self.monitor.volatile_functions
-        calls = any(re.search(rb"\b%s\"?\s*\(" % re.escape(name.lower()), sql) for name in names)
-        if calls or len(sent.request.tags) > 1 or sent.request.tags in ([b"DO"], [b"CALL"]):
-            remark(Note.COARSE, sent.sql)
 
     def _note_side_doors(self) -> None:
         """Locks say nothing about these ways for actors to affect each other."""
@@ -263,7 +280,7 @@ class Postgres(Service):
         use, kind = self.use_of(link), request.shape.kind
         if not link.in_transaction:
             use.worked = use.has_snapshot = use.unscheduled = False
-            use.begin = b""
+            use.begin, use.rows_written = b"", 0
             if self.is_racing:
                 self._leftovers.note_idle(link)
         if kind in (Kind.WORK, Kind.PING) and self.is_racing:
@@ -282,9 +299,7 @@ class Postgres(Service):
             waits = bool(use.locks.advisory)
         else:
             waits = kind in (Kind.WORK, Kind.PING)
-            if kind is Kind.SESSION and b"lock_timeout" in request.statement.sql:
-                self.habits.remark(Note.NOT_FIRED, "lock_timeout")
-            elif kind is Kind.BEGIN:
+            if kind is Kind.BEGIN:
                 use.begin = request.statement.sql
         if waits:
             self.offer(Statement(self, link, request))

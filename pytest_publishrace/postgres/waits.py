@@ -11,6 +11,7 @@ from pytest_publishrace.clock import monotonic
 from pytest_publishrace.engine import proc
 from pytest_publishrace.engine.search.model import LATE_REPLY
 from pytest_publishrace.engine.service import Holder, Operation, Outcome, Stuck
+from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.link import Link
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ FIRST_LOOK = 0.0005
 """Most statements have ended by then, and asking costs as much as a statement."""
 LONGEST_PASSING = 1.0
 """How long a lock of background work is waited for before it counts as held."""
+_DEADLOCK = wire.error("40P01", "deadlock detected")
+_TIMED_OUT = wire.error("55P03", "canceling statement due to lock timeout")
 
 
 class LockWaits:
@@ -42,6 +45,12 @@ class LockWaits:
             self.blocked.pop(sent, None)
         holders = {link.pid: link for link in self._postgres.proxy.links}
         return tuple(self._holder(holders.get(pid)) for pid in blockers)
+
+    def time_out(self, sent: Sent) -> None:
+        """End its wait as lock_timeout would."""
+        sent.link.victim = _TIMED_OUT
+        sent.link.cancel()
+        self.follow(sent)
 
     def keep_in_order(self) -> None:
         """Backends that wake together race for the row, so all but the first are kept asleep."""
@@ -90,6 +99,8 @@ class LockWaits:
         waiters = {link.pid: link for link in self.links}
         if sum(bool(blockers & waiters.keys()) for blockers in self.blocked.values()) < 2:
             return False
+        if any(self._postgres.insides.catches(sent, "deadlock") for sent in self.blocked):
+            return False  # no handler would catch our cancellation
         holders = {pid: self._postgres.monitor.holders(pid) - {pid} for pid in waiters}
         for pid in reversed(waiters):
             reached, edge = set[int](), holders[pid]
@@ -97,7 +108,7 @@ class LockWaits:
                 reached |= edge
                 edge = frozenset().union(*(holders.get(other, ()) for other in edge))
             if pid in reached:
-                waiters[pid].victim = True
+                waiters[pid].victim = _DEADLOCK
                 waiters[pid].cancel()
                 return True
         return False

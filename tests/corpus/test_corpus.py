@@ -9,6 +9,7 @@ CAUSES = {
     "read_before_listen": "waiter",
     "stranded_advisory_lock": "pg_advisory_lock",
     "foreign_key_deadlock": "deadlock",
+    "multi_row_deadlock": "deadlock",
 }
 """What the report must name where no check fails."""
 STUCK = 1.0

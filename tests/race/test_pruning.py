@@ -24,6 +24,10 @@ SCHEMA = """
     CREATE FUNCTION mirror() RETURNS trigger LANGUAGE plpgsql AS
         'BEGIN UPDATE b SET n = n * 3 WHERE id = 1; RETURN NEW; END';
     CREATE TRIGGER mirror AFTER INSERT ON mirrored FOR EACH ROW EXECUTE FUNCTION mirror();
+    CREATE FUNCTION stable_b() RETURNS bigint STABLE LANGUAGE plpgsql AS
+        'BEGIN RETURN (SELECT sum(n) FROM b); END';
+    CREATE FUNCTION copy_b() RETURNS int LANGUAGE plpgsql AS 'DECLARE seen int := read_b();
+        BEGIN UPDATE a SET n = n + seen WHERE id = 1; RETURN read_b(); END';
     INSERT INTO a VALUES (1, 1), (2, 1);
     INSERT INTO b VALUES (1, 1), (2, 1);
 """
@@ -37,8 +41,17 @@ READ_A, READ_B, DOUBLE_A, ADD_B = FAVOURITES = [
     "UPDATE a SET n = n * 2 WHERE id = 1",
     "UPDATE b SET n = n + {seen} + 1 WHERE id = 1",
 ]
+COPY_B, LATE_READ, ALL_OF_B, TWO_PARTS, TWO_COMMITS, TWO_CHECKS = WITH_AN_INSIDE = [
+    "SELECT copy_b()",
+    "UPDATE a SET n = CASE id WHEN 2 THEN stable_b() ELSE 5 END",
+    "UPDATE b SET n = n * 2",
+    "WITH x AS (UPDATE a SET n = 8 WHERE id = 1) UPDATE b SET n = 9 WHERE id = 2",
+    "DO 'BEGIN UPDATE b SET n = 4 WHERE id = 1; COMMIT; UPDATE a SET n = 6 WHERE id = 1; END'",
+    "INSERT INTO late_child VALUES (2), (1)",
+]
 STATEMENTS = [
     *FAVOURITES * 3,
+    *WITH_AN_INSIDE,
     "SELECT bump_a()",
     "INSERT INTO mirrored VALUES ({seen})",
     "INSERT INTO a VALUES (3, {seen})",
@@ -140,6 +153,11 @@ def test_pruning_loses_no_outcome(race, race_db, open_pool):
     @example([("REPEATABLE READ", (READ_A, READ_B)), (None, (ADD_B, READ_A, ADD_B))])
     @example([(None, (READ_A, ADD_B, READ_A)), (None, ("SELECT bump_a()", READ_B))])
     @example([(None, (READ_A, READ_A)), (None, (STATEMENTS[-3], STATEMENTS[-3]))])
+    @example([(None, (COPY_B,)), (None, (ADD_B,))])
+    @example([(None, (LATE_READ,)), (None, (ADD_B,))])
+    @example([(None, (TWO_PARTS,)), (None, (ALL_OF_B,))])
+    @example([(None, (TWO_COMMITS,)), (None, (READ_B, READ_A))])
+    @example([(None, (TWO_CHECKS,)), (None, ("DELETE FROM a WHERE id = 2",))])
     def compare(program):
         (pruned, few), (brute, many) = outcomes(program, True), outcomes(program, False)
         assert pruned == brute

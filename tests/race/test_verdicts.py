@@ -253,9 +253,10 @@ def test_bad_arguments_are_named(race, method, actors, options, message):
 
 def test_what_no_order_can_reach_is_pointed_out(race, race_db, counter):
     race_db.execute("""
-        CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE FUNCTION look() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN PERFORM FROM counter; PERFORM FROM counter; RETURN NULL; END';
         CREATE CONSTRAINT TRIGGER late AFTER UPDATE ON counter INITIALLY DEFERRED
-            FOR EACH ROW EXECUTE FUNCTION nothing();
+            FOR EACH ROW EXECUTE FUNCTION look();
     """)
 
     def work():
@@ -264,7 +265,7 @@ def test_what_no_order_can_reach_is_pointed_out(race, race_db, counter):
             conn.execute("UPDATE counter SET n = n + 1")
 
     summary = race.explore([work] * 2, check=counter.check).summary
-    assert "deferred triggers" in summary
+    assert "was one step" in summary
     assert "lock_timeout" in summary
 
 

@@ -10,6 +10,7 @@ from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.login import ASK_FOR_PASSWORD, Login
 from pytest_publishrace.postgres.proxy.session import Phase, Session
 from pytest_publishrace.postgres.proxy.socket_end import End
+from pytest_publishrace.postgres.proxy.statements import LOCK_TIMEOUT
 from pytest_publishrace.postgres.proxy.upstream import Upstream
 
 BACKLOG = 2**22
@@ -36,7 +37,6 @@ class Link(Session):
         """Its backend has gone. In a race the client learns that only when its turn comes."""
         self.failure = ""
         """Why no race can go on: there was no descriptor for it, or it asked for foreign data."""
-        self.options = b""
         self.other_database = ""
         """What to tell the user, if it asked for a database other than the test's."""
         self._client_frames = wire.Framer(wire.FROM_CLIENT, startup=True)
@@ -48,7 +48,8 @@ class Link(Session):
     @property
     def busy(self) -> bool:
         """The backend has work to do, which may be to exit and so release its locks."""
-        return self.server is not None and (bool(self.flight) or self._leaving)
+        has_work = bool(self.flight) or self._leaving
+        return self.server is not None and has_work and not self.held_inside
 
     def pump(self) -> None:
         """Move on after any change to the session."""
@@ -111,7 +112,7 @@ class Link(Session):
         self.flight.clear()
         self.to_server.clear()
         self._set_commit_due(False)
-        self.unsynced, self.status = False, b"I"
+        self.unsynced, self.held_inside, self.status = False, False, b"I"
 
     def _client_ready(self) -> None:
         if self.client:
@@ -178,7 +179,8 @@ class Link(Session):
             raise wire.Malformed(f"a message of type {raw[0]} before the end of the login")
 
     def _route(self, login: Login) -> bytes:
-        databases, self.options = self._upstream.databases, login.options
+        databases = self._upstream.databases
+        self.names_lock_timeout = bool(LOCK_TIMEOUT.search(login.options))
         if login.database != databases.own:
             self.other_database = databases.complaint(login.database)
         try:

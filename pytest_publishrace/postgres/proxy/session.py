@@ -13,11 +13,13 @@ from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.backend import Backend
 from pytest_publishrace.postgres.proxy.held_query import HeldQuery
 from pytest_publishrace.postgres.proxy.requests import COPY_DATA, Batcher, Request
-from pytest_publishrace.postgres.proxy.statements import Hold, hold_of
+from pytest_publishrace.postgres.proxy.statements import LOCK_TIMEOUT, LONGEST_SQL, Hold, hold_of
 
 LARGEST_HELD_REPLY = 2**20
 """Rows beyond this flow on to the client. It is the end of a reply that lets the client go on."""
-_DEADLOCK = wire.error("40P01", "deadlock detected")
+GATE_CODE = "PRG8E"
+"""The SQLSTATE of the notice with which a backend says where in a statement it is."""
+_FROM_A_GATE = f"\0C{GATE_CODE}\0".encode()
 
 
 class Phase(Enum):
@@ -45,8 +47,12 @@ class Session(Backend):
         """Says whether a request must wait. Without a gate the session is transparent."""
         self.queue: deque[Request] = deque()
         self.phase = Phase.FLOWING
-        self.victim = False
-        """Its statement is being cancelled to end a deadlock."""
+        self.victim = b""
+        """Its statement is being cancelled, and the client is to get this error for it."""
+        self.on_gate: Callable[[bytes], None] | None = None
+        self.held_inside = False
+        """Its backend waits at a gate, in the middle of a statement."""
+        self.names_lock_timeout = False
         self._batcher = Batcher()
         self._reply: list[bytes] = []
         self._reply_size = 0
@@ -69,7 +75,7 @@ class Session(Backend):
 
     @property
     def in_transaction(self) -> bool:
-        return self.status != b"I" or self.unsynced or self.uncommitted
+        return self.status != b"I" or self.unsynced or self.uncommitted or self.held_inside
 
     @property
     def holds_something(self) -> bool:
@@ -77,6 +83,8 @@ class Session(Backend):
         return bool(held) or self._batcher.waiting
 
     def from_client(self, raw: bytes) -> None:
+        if raw[:1] in b"QPB" and b"_timeout" in (text := raw[:LONGEST_SQL].lower()):
+            self.names_lock_timeout |= bool(LOCK_TIMEOUT.search(text))
         self.queue.extend(self._batcher.feed(raw))
 
     def advance(self) -> None:
@@ -151,6 +159,9 @@ class Session(Backend):
 
     def from_server(self, raw: bytes) -> None:
         kind = raw[:1]
+        if kind == b"N" and _FROM_A_GATE in raw:
+            return self.on_gate(raw) if self.on_gate else None
+        self.held_inside = self.held_inside and kind != b"E"
         is_fatal = kind == b"E" and b"\0VFATAL\0" in raw
         if not is_fatal and (self._early or (kind == b"E" and self._copying and self.gate)):
             return self._early.append(raw)
@@ -160,8 +171,8 @@ class Session(Backend):
             request.first_row = request.first_row or raw[:200]
         else:
             if self.victim and kind in b"EZ":
-                self.victim = False
-                raw = _DEADLOCK if wire.error_fields(raw)[0] == "57014" else raw
+                raw = self.victim if wire.error_fields(raw)[0] == "57014" else raw
+                self.victim = b""
             self._follow(kind, raw, request)
             if kind == b"G":
                 self._set_commit_due(False)  # the data comes first

@@ -17,6 +17,7 @@ LONGEST_SQL = 8000
 LONGEST_SCRIPT = 2**20
 """A longer string with a semicolon in it commits when Postgres would commit it."""
 _DIGESTED = 500
+LOCK_TIMEOUT = re.compile(rb"(?<!dead)lock_timeout", re.IGNORECASE)
 
 
 class Kind(Enum):

@@ -119,8 +119,12 @@ def error(code: str, text: str, severity: str = "ERROR") -> bytes:
 
 def error_fields(raw: bytes) -> tuple[str, str]:
     """The SQLSTATE and the text of an error or a notice."""
-    fields = {part[:1]: part[1:].decode(errors="replace") for part in raw[5:].split(b"\0")}
+    fields = fields_of(raw)
     return fields.get(b"C", ""), fields.get(b"M", "")
+
+
+def fields_of(raw: bytes) -> dict[bytes, str]:
+    return {part[:1]: part[1:].decode(errors="replace") for part in raw[5:].split(b"\0")}
 
 
 def startup_code(raw: bytes) -> int:

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.postgres.quiet import HELPER, Connection, is_superuser, oid_array, run
+from pytest_publishrace.postgres.quiet import (
+    HELPER,
+    Connection,
+    drop_helpers,
+    is_superuser,
+    oid_array,
+    run,
+)
 from pytest_publishrace.postgres.snapshot.relations import Relation
 from pytest_publishrace.postgres.snapshot.undo_log import create_log
 
@@ -104,13 +111,9 @@ class Watch:
 
     def remove(self, conn: Connection) -> None:
         wire, log = self._wire, log_name(self._name)
-        others = run(
+        drop_helpers(
             conn,
             f"DROP FUNCTION IF EXISTS {wire}_ddl, {wire}, {log} CASCADE",
             f"DROP TABLE IF EXISTS {log}",
             f"DROP SEQUENCE IF EXISTS {wire}",
-            f"""SELECT FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass
-                AND refobjid = to_regnamespace('{HELPER}') LIMIT 1""",
         )
-        if not others:
-            run(conn, f"DROP SCHEMA IF EXISTS {HELPER}")
