@@ -6,10 +6,10 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
+from pytest_publishrace.engine.socket_end import End
 from pytest_publishrace.postgres.proxy import wire
 from pytest_publishrace.postgres.proxy.login import ASK_FOR_PASSWORD, Login
 from pytest_publishrace.postgres.proxy.session import Phase, Session
-from pytest_publishrace.postgres.proxy.socket_end import End
 from pytest_publishrace.postgres.proxy.statements import LOCK_TIMEOUT
 from pytest_publishrace.postgres.proxy.upstream import Upstream
 
