@@ -137,6 +137,8 @@ class _Round:
             self._polling.take_turns(pollers[-1])
         elif not machine.running and not self._settling.awaits_follow_up():
             return self._awaits_later_work()
+        elif (due := self._traffic.time_out()) < self._moved + setting.longest_silence():
+            self._settling.wait_for_news(due)
         elif not self._settling.wait_for_news(self._moved + setting.longest_silence()):
             if machine.running:
                 raise Stuck(f"No actor returned for {self._now() - self._returned:.1f} s.")

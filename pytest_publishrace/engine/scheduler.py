@@ -171,6 +171,8 @@ class Scheduler:
 
     def _go_on(self, lane: Lane, outcome: Outcome, fault: str, expected: Effect | None) -> Outcome:
         prelude = lane.last
+        if outcome.may_idle and not self.machine.owes_an_answer(lane):
+            outcome = outcome._replace(holders=())
         self.machine.performed(lane, outcome)
         if lane.actor < len(self._setting.actors):
             self.touched = self.touched.union(NOTHING if outcome.is_prelude else outcome.footprint)
@@ -205,6 +207,10 @@ class Scheduler:
                 woken[lane] = woken.get(lane, NOTHING).union(footprint)
             for operation, outcome in moved:
                 other = self.machine.lanes[operation.lane or 0]
+                if outcome.next and other.operation is not operation:
+                    self.machine.offer(lane, outcome.next)
+                    woken[lane] = woken[lane].union(outcome.footprint)
+                    continue
                 self.machine.take(other)
                 footprint = self._go_on(other, outcome, LATE_REPLY, None).footprint
                 woken[other] = woken.get(other, NOTHING).union(footprint)
@@ -225,6 +231,7 @@ class Scheduler:
             if self.settling.flush(lane):
                 ending = Ending.IN_A_STEP
             else:
+                until = min(until, self._traffic.time_out())
                 self.settling.wait_for_news(until, self._traffic.has_woken)
             self.settling.settle(lane, ending)
             for other, footprint in self._wake(lane, alone=False).items():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import timedelta
+from math import inf
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pytest_publishrace.engine.footprint import NOTHING, Footprint
@@ -34,6 +35,8 @@ class Outcome(NamedTuple):
     """Handed back when it next has the same causes, so that the service need not ask again."""
     is_prelude: bool = False
     """Drivers send it only now and then, so it is part of the operation that `joins` it."""
+    may_idle: bool = False
+    """It waits for work, not for a lock. That blocks only a lane that owes an answer."""
 
 
 class Holder(NamedTuple):
@@ -239,13 +242,18 @@ class Service:
     def after_step(self, alone: bool) -> tuple[Footprint, list[tuple[Operation, Outcome]]]:
         """What else the step touched, and the blocked operations that have moved.
 
-        `alone` says that nothing has happened but the step itself.
+        `alone` says that nothing has happened but the step itself. If no lane is blocked in
+        one, as with an idle worker, what is left of it is work that the step has set going.
         """
         return NOTHING, []
 
     def has_woken(self) -> bool:
         """Whether a blocked operation has ended by itself."""
         return False
+
+    def time_out(self) -> float:
+        """Nobody can move, so end a wait whose time is up. Return when to ask again."""
+        return inf
 
     def abandon(self, lanes: Collection[int]) -> None:
         """As if the process behind these lanes had gone."""

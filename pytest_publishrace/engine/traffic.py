@@ -63,6 +63,9 @@ class Traffic:
     def has_woken(self) -> bool:
         return any(service.has_woken() for service in self.services)
 
+    def time_out(self) -> float:
+        return min(service.time_out() for service in self.services)
+
     def mark(self) -> Mark:
         return self.activity.mark(self._ours())
 
