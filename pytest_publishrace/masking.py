@@ -20,6 +20,14 @@ _patterns: dict[str, re.Pattern[str]] = {}
 _tokens: set[str] = set()
 
 
+class SecretUrl(str):
+    """pytest prints the arguments of every frame in a traceback."""
+
+    def __repr__(self) -> str:
+        login, _, place = self.rpartition("@")
+        return repr(f"{login.rpartition(':')[0]}:***@{place}")
+
+
 def conceal(password: str) -> None:
     """From now on `scrub` removes this password."""
     if not password or password in _patterns:

@@ -15,6 +15,7 @@ LOADED = time.time()
 _PARTS = (
     "postgres",
     "race",
+    "redis",
     "summary",
     "mail",
     "contract",

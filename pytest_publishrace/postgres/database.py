@@ -13,19 +13,12 @@ import psycopg
 
 from pytest_publishrace.engine.service import Service
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.masking import SecretUrl
 from pytest_publishrace.postgres.address import Address, outranking_environment
 from pytest_publishrace.postgres.clock import advance
 from pytest_publishrace.postgres.proxy.login import proxy_password
 from pytest_publishrace.postgres.proxy.relay import Proxy
 from pytest_publishrace.postgres.proxy.upstream import CONNECT_TIMEOUT, Upstream
-
-
-class _Url(str):
-    """pytest prints the arguments of every frame in a traceback."""
-
-    def __repr__(self) -> str:
-        login, _, place = self.rpartition("@")
-        return repr(f"{login.rpartition(':')[0]}:***@{place}")
 
 
 class RaceDb:
@@ -49,7 +42,7 @@ class RaceDb:
         user, name = quote(self.address.user, safe=""), quote(self.address.dbname, safe="")
         url = f"postgresql://{user}:{proxy_password()}@127.0.0.1:{self.proxy.port}/{name}"
         # Drivers read the PG* variables, which are meant for the server.
-        return _Url(f"{url}?{urlencode(outranking_environment())}".removesuffix("?"))
+        return SecretUrl(f"{url}?{urlencode(outranking_environment())}".removesuffix("?"))
 
     def execute(self, sql: Any, params: Any = None) -> psycopg.Cursor[Any]:
         """Run SQL for set-up or a check: autocommit, and never scheduled."""

@@ -36,7 +36,7 @@ _PORT = 5432
 _DOWNLOAD_SECONDS = 300
 _ASKED_MARK = "asked"
 """A file that says: the engine has not answered yet, so the container may still appear."""
-_ENGINE_ERRORS = (DockerException, OSError, RuntimeError)
+ENGINE_ERRORS = (DockerException, OSError, RuntimeError)
 _ENVIRONMENT = {
     "PGDATA": "/publishrace/data",
     "POSTGRES_HOST_AUTH_METHOD": "password",
@@ -50,7 +50,7 @@ def container_server(settings: Settings) -> Iterator[Running]:
     image, password = settings.image, new_password()
     try:
         container = DockerContainer(image, shm_size="1g")
-    except _ENGINE_ERRORS as error:
+    except ENGINE_ERRORS as error:
         where = os.environ.get("DOCKER_HOST", "Docker's default socket")
         raise NotInstalled(f"no engine answers at {where} ({error})") from None
     container.with_envs(POSTGRES_PASSWORD=password, **_ENVIRONMENT)
@@ -64,7 +64,7 @@ def container_server(settings: Settings) -> Iterator[Running]:
         return container.status in ("created", "running")
 
     def log() -> str:
-        with suppress(*_ENGINE_ERRORS):
+        with suppress(*ENGINE_ERRORS):
             text = container.get_wrapped_container().logs(tail=30).decode(errors="replace")
             return "\n  ".join([f"\nThe log of {image}:", *scrub(text).splitlines()])
         return ""
@@ -76,12 +76,12 @@ def container_server(settings: Settings) -> Iterator[Running]:
     ):
         (folder / folders.CONTAINER_MARK).write_text(os.environ.get("DOCKER_HOST", ""))
         try:
-            _start(container, folder)
-            host, port = _endpoint(container)
+            start(container, folder)
+            host, port = endpoint(container, _PORT)
             first = Address(host, port, "postgres", password, "postgres", OWN_OPTIONS)
             # While the image's script sets up, its server does not listen on TCP.
             address = log_in(first, alive, log, pause=0.05)
-        except _ENGINE_ERRORS as error:
+        except ENGINE_ERRORS as error:
             raise PublishraceError(
                 scrub(f"A container of {image} did not start: {error}{log()}")
             ) from None
@@ -105,7 +105,7 @@ def _inside(container: DockerContainer, address: Address) -> Client:
                 environment=login | {"PGDATABASE": unquote(urlsplit(dsn).path[1:])},
                 demux=True,
             )
-        except _ENGINE_ERRORS as error:
+        except ENGINE_ERRORS as error:
             raise PublishraceError(f"the container did not run {command[0]}: {error}") from None
         if status:
             raise ClientFailed(command[0], errors or b"")
@@ -114,25 +114,25 @@ def _inside(container: DockerContainer, address: Address) -> Client:
     return run
 
 
-def _endpoint(container: DockerContainer) -> tuple[str, int]:
+def endpoint(container: DockerContainer, port: int) -> tuple[str, int]:
     client = container.get_docker_client()
     if not client.get_connection_mode().use_mapped_port:  # we are in a container beside it
-        return container.get_container_host_ip(), _PORT
-    return "127.0.0.1", int(client.port(container.get_container_id(), _PORT))
+        return container.get_container_host_ip(), port
+    return "127.0.0.1", int(client.port(container.get_container_id(), port))
 
 
-def _start(container: DockerContainer, folder: Path) -> None:
+def start(container: DockerContainer, folder: Path) -> None:
     """On a thread, because the client waits for a download without end."""
     started: Future[object] = Future()
 
-    def start() -> None:
+    def ask() -> None:
         try:
             started.set_result(container.with_name(folder.name).start())
         except Exception as error:
             started.set_exception(error)
 
     (folder / _ASKED_MARK).touch()
-    threading.Thread(target=start, daemon=True).start()
+    threading.Thread(target=ask, daemon=True).start()
     if not wait([started], _DOWNLOAD_SECONDS).done:
         raise TimeoutError(f"not there after {_DOWNLOAD_SECONDS} s; pull the image beforehand")
     (folder / _ASKED_MARK).unlink()
@@ -142,7 +142,7 @@ def _start(container: DockerContainer, folder: Path) -> None:
 def remove_container(folder: Path) -> bool:
     """Whether the folder's container is gone. Only the engine that ran it can tell."""
     deadline = time.monotonic() + (5 if (folder / _ASKED_MARK).exists() else 0)
-    with suppress(*_ENGINE_ERRORS), closing(DockerClient().client) as client:
+    with suppress(*ENGINE_ERRORS), closing(DockerClient().client) as client:
         if os.environ.get("DOCKER_HOST", "") != (folder / folders.CONTAINER_MARK).read_text():
             return False
         while True:

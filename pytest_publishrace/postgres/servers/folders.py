@@ -24,7 +24,7 @@ STOPPED_MARK = "stopped"
 _MEMORY = Path("/dev/shm")
 _ROOM = 2 << 30
 _LONGEST_PARENT = 60  # macOS allows a socket path of 103 bytes
-_PROGRAMS = {"postgres", "postmaster", "initdb", "tar"}
+_PROGRAMS = {"postgres", "postmaster", "initdb", "tar", "redis-server", "valkey-server"}
 
 
 @contextmanager
