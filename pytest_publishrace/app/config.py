@@ -48,6 +48,10 @@ class ServiceConfig:
     """Every placeholder in the table."""
 
     @property
+    def uses_redis(self) -> bool:
+        return not self.used.isdisjoint({"redis_url", "redis_host", "redis_port", "redis_password"})
+
+    @property
     def web(self) -> Program:
         return next(program for program in self.programs if program.gets_requests)
 

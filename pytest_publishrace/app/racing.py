@@ -18,6 +18,7 @@ from pytest_publishrace.app.steps import Request
 from pytest_publishrace.errors import Inconclusive, PublishraceError
 from pytest_publishrace.postgres.clock import advance, filled, stored_times
 from pytest_publishrace.postgres.database import RaceDb
+from pytest_publishrace.redis.handle import RaceRedis
 from pytest_publishrace.templates import Values, as_text, fill_json
 
 __tracebackhide__ = True
@@ -25,11 +26,13 @@ _FREEZE = timedelta(minutes=10)
 _BOOLEAN = 16
 
 
-def run_race(declared: DeclaredRace, service: Service, race: Any, db: RaceDb) -> None:
+def run_race(
+    declared: DeclaredRace, service: Service, race: Any, db: RaceDb, redis: RaceRedis | None
+) -> None:
     """`race` is the fixture."""
     options: dict[str, Any] = {"faults": declared.faults, "timeout": service.config.patience}
     if "freeze" in declared.faults:
-        options["on_freeze"] = _passing_time(service, db)
+        options["on_freeze"] = _passing_time(service, db, redis)
     if declared.budget:
         options["budget"] = declared.budget
     values = service.run(declared.setup)
@@ -63,12 +66,19 @@ def run_race(declared: DeclaredRace, service: Service, race: Any, db: RaceDb) ->
         _require_an_effect(declared, list(answers.values()))
 
 
-def _passing_time(service: Service, db: RaceDb) -> Callable[[], object]:
+def _passing_time(service: Service, db: RaceDb, redis: RaceRedis | None) -> Callable[[], object]:
     """The table's own `setup` holds the login, so what is stored by now does not get older."""
     if service.config.advance:
         return partial(service.advance, _FREEZE)
     connection = db.connect()
-    return partial(advance, connection, _FREEZE, filled(stored_times(connection)))
+    spared, age_keys = filled(stored_times(connection)), redis.ageing() if redis else None
+
+    def pass_time() -> None:
+        advance(connection, _FREEZE, spared)
+        if age_keys:
+            age_keys(_FREEZE)
+
+    return pass_time
 
 
 def _check(declared: DeclaredRace, values: Values, db: RaceDb) -> Callable[[Any], None] | None:

@@ -25,6 +25,8 @@ class Settings:
     """How long to wait for a build before giving it up."""
     smtp_host: str
     smtp_port: int
+    redis_url: str = field(default="", repr=False)
+    """An empty Redis, for an application that asks for one."""
 
 
 def durations(name: str, seconds: float) -> dict[str, float]:
@@ -38,6 +40,7 @@ def durations(name: str, seconds: float) -> dict[str, float]:
 
 def service_values(settings: Settings, port: int) -> dict[str, Any]:
     database, orchestrator = urlsplit(settings.database_url), urlsplit(settings.orchestrator_url)
+    redis = urlsplit(settings.redis_url)
     return {
         "port": port,
         "instance": 1,
@@ -51,6 +54,10 @@ def service_values(settings: Settings, port: int) -> dict[str, Any]:
         "orchestrator_url": settings.orchestrator_url,
         "orchestrator_host": orchestrator.hostname,
         "orchestrator_port": orchestrator.port,
+        "redis_url": settings.redis_url,
+        "redis_host": redis.hostname,
+        "redis_port": redis.port,
+        "redis_password": redis.password,
         "smtp_host": settings.smtp_host,
         "smtp_port": settings.smtp_port,
         **durations("heartbeat", settings.heartbeat_interval),

@@ -1,7 +1,7 @@
 """A started target, with its database and its fake services."""
 
 import itertools
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +13,8 @@ from pytest_publishrace.mail import MailServer
 from pytest_publishrace.orchestrator import Orchestrator
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.postgres.servers.server import Server
+from pytest_publishrace.redis.handle import RaceRedis
+from pytest_publishrace.redis.servers import Servers
 
 
 @dataclass(frozen=True, order=True)
@@ -33,10 +35,10 @@ HASTY = Pace(2, orchestrator_timeout=0.3)
 class Stage:
     """Nothing is wiped between checks. No id is reused, so a late write hits no other check."""
 
-    def __init__(self, target: Target, server: Server) -> None:
+    def __init__(self, target: Target, server: Server, redis: Servers | None = None) -> None:
         self.target = target
         self.extras = Extras.of(target)
-        self._server = server
+        self._server, self._redis = server, redis
         self._running = ExitStack()
         self._pace: Pace | None = None
         self._failed_starts: dict[Pace, Exception] = {}
@@ -75,6 +77,9 @@ class Stage:
         self.db = enter(RaceDb(enter(self._server.database())))
         self.mail = enter(MailServer(self.services))
         self.orchestrator = enter(Orchestrator(self.services, self.extras.routes))
+        redis = None
+        if self.extras.uses_redis:
+            redis = enter(RaceRedis(self._redis or enter(closing(Servers())), self.services))
         self.settings = Settings(
             database_url=self.db.dsn,
             orchestrator_url=self.orchestrator.url,
@@ -83,7 +88,9 @@ class Stage:
             orchestrator_timeout=pace.orchestrator_timeout,
             smtp_host=self.mail.host,
             smtp_port=self.mail.port,
+            redis_url=redis.url if redis else "",
         )
         self._running.callback(self.target.stop)
         self.target.start(self.settings)
+        self.age_keys = redis.ageing() if redis else None
         self.logins = Logins(self.db.connect())

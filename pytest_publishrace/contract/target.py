@@ -93,6 +93,8 @@ class Extras:
     """The application's threshold in seconds, if it cannot take the one in `Settings`."""
     uses_timeout: bool = False
     """The application obeys `Settings.orchestrator_timeout` (part of rule 15)."""
+    uses_redis: bool = False
+    """The application wants `Settings.redis_url`."""
     failure_subject: str | None = None
     """Text in the subject of the "publish failed" mail to the project's owner (rule 13)."""
     publish_as_workspace: Callable[[Any, str], Status] | None = None

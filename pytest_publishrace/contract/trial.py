@@ -235,6 +235,8 @@ class Trial:
             self.extras.advance(self.stage.db, delta)
         else:
             self.stage.logins.advance(delta)
+            if self.stage.age_keys:
+                self.stage.age_keys(delta)
 
     def _visit(self, app: App) -> None:
         """Do all that a user does with an app. Raises if that is refused."""

@@ -34,11 +34,16 @@ def _publishrace_redis_servers(pytestconfig: pytest.Config) -> Iterator[Servers]
 
 
 @pytest.fixture
-def race_redis(
+def _publishrace_redis(
     _publishrace_redis_servers: Servers, _publishrace_services: Services
 ) -> Iterator[RaceRedis]:
-    """A clean Redis. `race_redis.url` is for the application."""
     from pytest_publishrace.redis.handle import RaceRedis
 
     with RaceRedis(_publishrace_redis_servers, _publishrace_services) as redis:
         yield redis
+
+
+@pytest.fixture
+def race_redis(_publishrace_redis: RaceRedis) -> RaceRedis:
+    """A clean Redis. `race_redis.url` is for the application."""
+    return _publishrace_redis

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from pytest_publishrace.app.races import DeclaredRace
     from pytest_publishrace.app.service import Service
     from pytest_publishrace.postgres.database import RaceDb
+    from pytest_publishrace.redis.handle import RaceRedis
 
 _HELP = {"service": "the .toml file for race_service (default: the target, or the nearest one)"}
 _SERVICE = pytest.StashKey["Service"]()
@@ -127,10 +128,15 @@ def _test(config: ServiceConfig, declared: DeclaredRace) -> Any:
     def test(request: pytest.FixtureRequest, race: Any, race_db: RaceDb) -> None:
         from pytest_publishrace.app.racing import run_race
 
+        redis = _redis(config, request)  # first, so that it outlives the service
         request.addfinalizer((stack := ExitStack()).close)
-        run_race(declared, _start(config, request, race_db, stack), race, race_db)
+        run_race(declared, _start(config, request, race_db, stack), race, race_db, redis)
 
     return test
+
+
+def _redis(config: ServiceConfig, request: pytest.FixtureRequest) -> RaceRedis | None:
+    return request.getfixturevalue("_publishrace_redis") if config.uses_redis else None
 
 
 def _start(
@@ -152,9 +158,9 @@ def _start(
     orchestrator.routes = config.routes
     stack.callback(orchestrator.raise_on_misses)
     times = config.stale_after / 3, config.stale_after, LONG_BUILD
-    service = Service(
-        config, Settings(db.dsn, orchestrator.url, *times, mail.host, mail.port), stack
-    )
+    redis_url = redis.url if (redis := _redis(config, request)) else ""
+    settings = Settings(db.dsn, orchestrator.url, *times, mail.host, mail.port, redis_url)
+    service = Service(config, settings, stack)
     service.start()
     request.node.stash[_SERVICE] = service
     return service

@@ -39,6 +39,7 @@ class HttpTarget:
         self.routes = service.routes
         self.stale_after = service.stale_after
         self.uses_timeout = not service.used.isdisjoint(durations("orchestrator_timeout", 0))
+        self.uses_redis = service.uses_redis
         self.instances = service.web.instances
         self.patience = service.patience
         self.failure_subject = config.failure_subject
