@@ -48,6 +48,9 @@ class Activity:
                 return False
             if not threads:
                 self.peers.pids.discard(pid)
+            elif pid != self._pid:  # a worker may hand its job to a child that has yet to connect
+                children = proc.children_of(pid, threads)
+                self.peers.pids |= set() if self._pid in children else children
         self._at_rest = ours, before
         return self._times(ours) == before
 

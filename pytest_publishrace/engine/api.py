@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing
 from typing import TYPE_CHECKING, Protocol, Self, TypeVar, cast
 
-from pytest_publishrace.engine.activity import Activity
 from pytest_publishrace.engine.actors import Actors, by_name
 from pytest_publishrace.engine.background import Background
 from pytest_publishrace.engine.budget import Budget
@@ -78,7 +77,7 @@ class Race:
 
     def settle(self, timeout: float = TIMEOUT) -> None:
         """Outside a race: return when the application has nothing left to do."""
-        settle(self._database, self._services.activity, timeout)
+        settle(self._database, self._services, timeout)
 
     def burst(
         self,
@@ -210,8 +209,9 @@ class Race:
         return conduct()
 
 
-def settle(service: Service, activity: Activity, timeout: float = TIMEOUT) -> None:
-    with closing(Traffic([service], activity)) as traffic:
+def settle(database: Service, others: Services, timeout: float = TIMEOUT) -> None:
+    proxied = [database, *(service for service in others if service.servers)]
+    with closing(Traffic(proxied, others.activity)) as traffic:
         drain = Drain(traffic, Background(), timeout)
         with drain.holding():
             drain.now()

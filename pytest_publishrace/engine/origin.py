@@ -11,6 +11,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _PLUMBING = re.compile(
     r"(psyco|asyncpg|pg8000|aiopg|sqlalchemy|sqlmodel|django/|peewee|playhouse|tortoise|pony|"
     r"databases|greenlet|gevent|asgiref|anyio|starlette|fastapi|flask/|werkzeug|httpx|httpcore|"
+    r"redis/|valkey/|django_redis|rq/|celery/|kombu/|"
     r"respx|requests/|urllib3|aiohttp|tenacity|backoff|opentelemetry|sentry_sdk|wrapt)"
 )
 _STANDARD = (sysconfig.get_path("stdlib"), "<")

@@ -41,6 +41,11 @@ def threads_of(pid: int) -> list[int]:
         return []
 
 
+def children_of(pid: int, threads: list[int]) -> set[int]:
+    lists = (_read(f"/proc/{pid}/task/{thread}/children", 4096) for thread in threads)
+    return {int(child) for children in lists for child in children.split()}
+
+
 def is_runnable(pid: int, thread: int) -> bool:
     stat = _read(f"/proc/{pid}/task/{thread}/stat")
     state = stat.rfind(b")") + 2

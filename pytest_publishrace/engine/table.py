@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 from unicodedata import east_asian_width
 
+from pytest_publishrace.engine.service import Kind
 from pytest_publishrace.engine.timeline import Run, Step
 from pytest_publishrace.engine.verdict import plural
 from pytest_publishrace.masking import scrub
@@ -63,20 +64,23 @@ def _escaped(text: str) -> str:
 def dull_stretches(steps: Sequence[Step]) -> list[range]:
     """Steps far from any switch, error, wait, call or fault. Writes stay if there is room."""
 
-    def folds(keep_writes: bool) -> list[range]:
+    def folds(*writes: Kind) -> list[range]:
         near = {0, len(steps) - 1}
         for index, step in enumerate(steps):
             operation = step.operation
             if index and step.actor != steps[index - 1].actor:
                 near.update(range(index - CONTEXT, index + CONTEXT))
-            notable = not operation.is_plain or operation.error or (keep_writes and operation.wrote)
+            is_kept = operation.wrote and step.kind in writes
+            notable = not operation.is_plain or operation.error or is_kept
             if notable or step.waits_for or step.then:
                 near.add(index)
         groups = [list(g) for kept, g in groupby(range(len(steps)), near.__contains__) if not kept]
         return [range(g[0], g[-1] + 1) for g in groups if len(g) >= SHORTEST_FOLD]
 
-    stretches = folds(keep_writes=True)
-    return stretches if len(steps) - sum(map(len, stretches)) <= MOST_ROWS else folds(False)
+    for stretches in folds("sql", "commit", "resume", "call"), folds("sql"):
+        if len(steps) - sum(map(len, stretches)) <= MOST_ROWS:
+            return stretches
+    return folds()
 
 
 def stretches(steps: Sequence[Step]) -> Iterator[tuple[range, str]]:
@@ -84,7 +88,7 @@ def stretches(steps: Sequence[Step]) -> Iterator[tuple[range, str]]:
     folds, index = {fold.start: fold for fold in dull_stretches(steps)}, 0
     while index < len(steps):
         if fold := folds.get(index):
-            writes = sum(steps[i].operation.wrote for i in fold if steps[i].kind == "sql")
+            writes = sum(steps[i].operation.wrote for i in fold if steps[i].kind in ("sql", "call"))
             yield fold, f"{len(fold)} steps" + f" with {plural(writes, 'write')}" * bool(writes)
         else:
             yield range(index, index + 1), ""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pytest_publishrace.engine.services import Services
     from pytest_publishrace.orchestrator import Orchestrator
     from pytest_publishrace.postgres.servers.server import Server
+    from pytest_publishrace.redis.servers import Servers
 
 NODE = "publishrace-contract"
 _HELP = {
@@ -96,10 +97,14 @@ def orchestrator(_publishrace_services: Services) -> Iterator[Orchestrator]:
 
 
 @pytest.fixture(scope="session")
-def _publishrace_stage(pytestconfig: pytest.Config, _publishrace_server: Server) -> Iterator[Stage]:
+def _publishrace_stage(
+    pytestconfig: pytest.Config, _publishrace_server: Server, _publishrace_redis_servers: Servers
+) -> Iterator[Stage]:
     from pytest_publishrace.contract.stage import Stage
 
-    with Stage(pytestconfig.stash[_TARGET], _publishrace_server) as stage:
+    with Stage(
+        pytestconfig.stash[_TARGET], _publishrace_server, _publishrace_redis_servers
+    ) as stage:
         yield stage
 
 

@@ -51,7 +51,7 @@ def _save(values: dict[str, Any], cleanup: ExitStack) -> Callable[[], None]:
 
     def restore() -> None:
         if database:
-            settle(database, services.activity)
+            settle(database, services)
         for restore_one in restores:
             restore_one()
 

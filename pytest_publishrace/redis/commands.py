@@ -26,6 +26,7 @@ _MOVES = {b"BLMOVE", b"BRPOPLPUSH"}
 _TIMEOUT_AT = {b"BLMPOP": 1, b"BZMPOP": 1} | dict.fromkeys(
     (b"BLPOP", b"BRPOP", b"BZPOPMIN", b"BZPOPMAX", *_MOVES), -1
 )
+_CHORE = re.compile(rb"unacked_(index|mutex)$|\bceleryev/worker\.|^rq:worker:")
 _WORD = re.compile(rb"(?![a-f]{4,}$)[a-z]{1,16}")
 
 
@@ -71,6 +72,13 @@ class Command:
         """A script may use keys that it has not declared, and SCAN or FLUSHDB names none."""
         is_on_data = b"write" in self.flags or b"readonly" in self.flags
         return self.name in _BEYOND_THEIR_KEYS or (is_on_data and not self.keys)
+
+    @property
+    def is_a_chore(self) -> bool:
+        """Celery's and RQ's heartbeats and receipts. A worker that is held in one takes no job."""
+        names = [n for p in self.parts for n in (p.words[1:2] if p.uses_channels else p.keys)]
+        names = [name for name in names if not name.endswith(b"unacked")]
+        return bool(names) and all(map(_CHORE.search, names))
 
     @property
     def sources(self) -> Sequence[bytes]:

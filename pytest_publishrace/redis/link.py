@@ -139,6 +139,8 @@ class Link:
             self._transaction = []
         elif not self.queue and self._proxy.catalog.lacks_script(command):
             command.is_step = False  # only the first run would have this step
+        if command.is_step and command.is_a_chore:
+            command.is_step, self._proxy.passed_a_chore = False, True
         return command
 
     def _answered(self, reply: Any) -> None:
@@ -154,7 +156,11 @@ class Link:
         elif command.name == b"HELLO" and upper[2:] == [b"AUTH"] and words[4:]:
             given = words[4]
         else:
-            return "" if self._is_known else "NOAUTH Authentication required."
+            return (
+                ""
+                if self._is_known or command.name == b"QUIT"
+                else "NOAUTH Authentication required."
+            )
         if not hmac.compare_digest(given, self._proxy.password.encode()):
             return "WRONGPASS invalid password: take it from race_redis.url"
         self._is_known = True

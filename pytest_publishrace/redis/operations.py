@@ -27,6 +27,7 @@ class Sent(Operation):
     """One command, or all between MULTI and EXEC."""
 
     is_plain = True
+    _has_waited = False
 
     def __init__(self, redis: Redis, link: Link, command: Command) -> None:
         self._redis, self._proxy, self.link, self.command = redis, redis.proxy, link, command
@@ -52,11 +53,13 @@ class Sent(Operation):
     @property
     def answer(self) -> Hashable:
         reply = self.command.reply
-        return self.command.is_answered, self.error.partition(" ")[0], reply is None, bool(reply)
+        if self._has_waited:
+            return None
+        return self.error.partition(" ")[0], reply is None, bool(reply)
 
     @property
     def outcome(self) -> str:
-        if not self.command.is_answered:
+        if self._has_waited:
             return "finds nothing, and waits"
         return self.error or _shown_reply(self.command.reply)
 
@@ -71,12 +74,13 @@ class Sent(Operation):
         self.footprint, names = redis.footprints.of(command, memo)
         outcome = Outcome(self.footprint, memo=names)
         if not command.is_answered and not link.closed:
+            self._has_waited = True
             link.deliver()
             if not redis.wait(self):
                 return outcome
             return outcome._replace(holders=(Holder(None),), may_idle=True)
         self._note_effect()
-        redis.has_news = True
+        redis.hold_news()
         self.faults = ("lost_reply",) * self.wrote
         if fault in self.faults:
             link.close()
@@ -129,7 +133,6 @@ class Delivery(Operation):
 
     kind = "resume"
     signature = zlib.crc32(b"resume")
-    is_plain = True
 
     def __init__(self, redis: Redis, link: Link, text: str, after: Sent | None = None) -> None:
         self._proxy, self._link, self._text, self.after = redis.proxy, link, text, after

@@ -28,7 +28,7 @@ class Proxy(Relay):
         self.lock = threading.RLock()
         """For the links and the keyspace."""
         self.links: dict[Link, None] = {}
-        self.batch = 0
+        self.batch, self.passed_a_chore = 0, False
         self._gate: Gate | None = None
         super().__init__()
 
@@ -71,7 +71,7 @@ class Proxy(Relay):
                     if offers and not command.is_offered:
                         self._gate(link, command)
                     break
-                has_run |= link.run_first() and command.is_step
+                has_run |= link.run_first() and (command.is_step or command.uses_channels)
                 link.holds_a_reply = False
             if offers and not link.holds_a_reply:
                 link.deliver()

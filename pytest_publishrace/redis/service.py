@@ -52,6 +52,7 @@ class Redis(Service):
     @contextmanager
     def racing(self, habits: Habits) -> Iterator[None]:
         self._join(habits)
+        self.proxy.passed_a_chore = False
         yield
 
     def changes(self) -> Changes:
@@ -70,7 +71,8 @@ class Redis(Service):
         self._operations: dict[Command, Sent] = {}
         self._waiting: list[Sent] = []
         """Those that a lane may be blocked in."""
-        self._has_begun = self.has_news = False
+        self._set_going: list[Delivery] = []
+        self._has_begun = False
         with self.proxy.borrowed(lambda link, command: offer(self.operation(link, command))):
             yield
 
@@ -96,15 +98,12 @@ class Redis(Service):
         if self.direct_uses > self._direct_uses:
             self._habits.acts_unseen = True
             self._habits.stop_pruning("an actor uses race_redis itself")
-        moved: list[tuple[Operation, Outcome]] = []
-        news, self.has_news = self.proxy.news() if self.has_news else [], False
-        for link, what in news:
-            if isinstance(what, list):
-                self._habits.stop_pruning("a subscriber gets a message")
-            elif self._operations.get(what) in self._waiting:
-                continue
-            delivery = Delivery(self, link, told(what))
-            moved.append((delivery, Outcome(EVERYTHING, delivery)))
+        if self.proxy.passed_a_chore:
+            self._habits.remark(Note.BACKGROUND)
+        moved: list[tuple[Operation, Outcome]] = [
+            (delivery, Outcome(EVERYTHING, delivery)) for delivery in self._set_going
+        ]
+        self._set_going = []
         for sent in [sent for sent in self._waiting if _can_go_on(sent)]:
             self._waiting.remove(sent)
             rest: Operation = sent
@@ -149,6 +148,16 @@ class Redis(Service):
     def operation(self, link: Link, command: Command) -> Sent:
         sent = self._operations[command] = Sent(self, link, command)
         return sent
+
+    def hold_news(self) -> None:
+        """A command serves waiters and subscribers as it runs. They hear of it in later steps."""
+        for link, what in self.proxy.news():
+            link.holds_a_reply = True
+            if isinstance(what, list):
+                self._habits.stop_pruning("a subscriber gets a message")
+            elif self._operations.get(what) in self._waiting:
+                continue
+            self._set_going.append(Delivery(self, link, told(what)))
 
     def wait(self, sent: Sent) -> bool:
         """It has found nothing. Say whether an actor may be waiting for it."""
