@@ -72,7 +72,8 @@ def dull_stretches(steps: Sequence[Step]) -> list[range]:
                 near.update(range(index - CONTEXT, index + CONTEXT))
             is_kept = operation.wrote and step.kind in writes
             notable = not operation.is_plain or operation.error or is_kept
-            if notable or step.waits_for or step.then:
+            follows_a_call = index and (steps[index - 1].kind, step.kind) == ("call", "sql")
+            if notable or follows_a_call or step.waits_for or step.then:
                 near.add(index)
         groups = [list(g) for kept, g in groupby(range(len(steps)), near.__contains__) if not kept]
         return [range(g[0], g[-1] + 1) for g in groups if len(g) >= SHORTEST_FOLD]

@@ -39,6 +39,7 @@ class Keyspace:
         self._selected = 0
         self._changed: set[Key] | None = None
         """Since the last restore. None if any may have."""
+        self._restored: dict[Key, Entry] | None = None
 
     def close(self) -> None:
         try:
@@ -82,7 +83,6 @@ class Keyspace:
         return {(n, key) for n in used for key in self.on(n).call("KEYS", "*")}
 
     def save(self) -> dict[Key, Entry]:
-        self._changed = None
         return self._entries(self.keys())
 
     def restore(self, saved: dict[Key, Entry]) -> None:
@@ -95,7 +95,7 @@ class Keyspace:
             return "DEL", key[1]
 
         self._each(keys, put_back)
-        self._changed = set()
+        self._changed, self._restored = set(), saved
 
     def changes(self, saved: dict[Key, Entry]) -> TableChanges:
         keys, changes = self._suspects(saved), TableChanges()
@@ -115,7 +115,9 @@ class Keyspace:
         self._changed = None
 
     def _suspects(self, saved: dict[Key, Entry]) -> set[Key]:
-        return self.keys() | saved.keys() if self._changed is None else set(self._changed)
+        if self._changed is None or saved is not self._restored:
+            return self.keys() | saved.keys()
+        return set(self._changed)
 
     def _entries(self, keys: Collection[Key]) -> dict[Key, Entry]:
         kinds = self._each(keys, lambda key: ("TYPE", key[1]))
@@ -143,6 +145,8 @@ class Keyspace:
 
 
 def text_of(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {text_of(name): text_of(part) for name, part in value.items()}
     if isinstance(value, list):
         return [text_of(part) for part in value]
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value

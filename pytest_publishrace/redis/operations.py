@@ -154,12 +154,12 @@ class Delivery(Operation):
         self._link.close()
 
 
-def told(news: Command | list[Any]) -> str:
+def told(news: Command | list[Any], who: str = "") -> str:
     if isinstance(news, list):
         return f"(a subscriber gets {_shown_reply(news[0][-1])} from Redis)"
     if news.reply is None:
         return "(stops waiting)"
-    return f"(takes {_shown_reply(news.reply)} with {_shown(news.words)})"
+    return f"({who}takes {_shown_reply(news.reply)} with {_shown(news.words)})"
 
 
 def _shown(words: list[bytes]) -> str:

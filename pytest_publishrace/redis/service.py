@@ -52,7 +52,7 @@ class Redis(Service):
     @contextmanager
     def racing(self, habits: Habits) -> Iterator[None]:
         self._join(habits)
-        self.proxy.passed_a_chore = False
+        self.proxy.passed_a_chore, self.proxy.failure = False, ""
         yield
 
     def changes(self) -> Changes:
@@ -157,7 +157,7 @@ class Redis(Service):
                 self._habits.stop_pruning("a subscriber gets a message")
             elif self._operations.get(what) in self._waiting:
                 continue
-            self._set_going.append(Delivery(self, link, told(what)))
+            self._set_going.append(Delivery(self, link, told(what, "a worker ")))
 
     def wait(self, sent: Sent) -> bool:
         """It has found nothing. Say whether an actor may be waiting for it."""

@@ -14,7 +14,7 @@ from tests.service.tables import SHOP, write
 @pytest.mark.slow
 def test_a_lock_that_is_waited_for_holds(race, kv):
     def add():
-        with kv.lock("lock", timeout=30, sleep=0.001):
+        with kv.lock("lock", timeout=30):
             kv.set("n", int(kv.get("n") or 0) + 1)
 
     def check(run):
