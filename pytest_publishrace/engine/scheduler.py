@@ -138,6 +138,7 @@ class Scheduler:
 
     def _step(self, lane: Lane, fault: str, expected: Effect | None) -> Effect:
         step = self._record(lane, lane.operation)
+        of_actors = tuple(f for f in OF_ACTORS if f != "crash" or lane not in self.settling.workers)
         outcome = self._perform(lane, fault, expected)
         operation = step.operation = lane.last or step.operation
         self.digests.append(operation.digest)
@@ -159,7 +160,7 @@ class Scheduler:
             answer=() if outcome.holders else operation.answer,
             values=operation.values,
             memo=outcome.memo,
-            faults=() if is_reply else OF_ACTORS * (not operation.is_inside) + operation.faults,
+            faults=() if is_reply else of_actors * (not operation.is_inside) + operation.faults,
         )
 
     def _perform(self, lane: Lane, fault: str, expected: Effect | None) -> Outcome:
@@ -208,7 +209,7 @@ class Scheduler:
             for operation, outcome in moved:
                 other = self.machine.lanes[operation.lane or 0]
                 if outcome.next and other.operation is not operation:
-                    self.machine.offer(lane, outcome.next)
+                    self.settling.assign(self.machine.offer(lane, outcome.next), to_a_worker=True)
                     woken[lane] = woken[lane].union(outcome.footprint)
                     continue
                 self.machine.take(other)
@@ -290,7 +291,8 @@ class Scheduler:
     def _crash(self, lane: Lane) -> None:
         """To the services it is as if the process had gone. Its sockets stay, and so its pool."""
         self.machine.crash(lane)
-        lanes = [other.index for other in self.machine.lanes if other.actor == lane.actor]
+        own = (other for other in self.machine.lanes if other not in self.settling.workers)
+        lanes = [other.index for other in own if other.actor == lane.actor]
         for service in self._setting.services:
             service.abandon(lanes)
         self.settling.refuse(lane)

@@ -30,6 +30,8 @@ class Settling:
         self._mark = self._first_mark = self._others_mark()
         self._stepped_at = self._now()
         self._refusals = 0
+        self.workers: set[Lane] = set()
+        """The lanes in which a worker does an actor's job. It does not die with that actor."""
         self.was_simple = False
         """All that happened after the last step was that its actor offered the next."""
         self.has_waited = False
@@ -99,15 +101,24 @@ class Settling:
             arrivals = self._drain.take()
             unowned = self.attribution.hand_out(arrivals, current)
             self._drain.held += unowned
+            for lane in (machine.lanes[o.lane] for o in arrivals if o.lane is not None):
+                if current and lane is not current:
+                    self.assign(lane, to_a_worker=current in self.workers)
             count += len(arrivals) - len(unowned)
             machine.rest([i for i, actor in enumerate(self._setting.actors) if actor.running])
             dead = [lane for lane in machine.lanes if lane.actor in machine.crashed]
             if not any(map(self.refuse, dead)):
                 return count
 
+    def assign(self, lane: Lane, to_a_worker: bool) -> None:
+        if to_a_worker and not self._machine.owes_an_answer(lane):
+            self.workers.add(lane)
+        else:
+            self.workers.discard(lane)
+
     def refuse(self, lane: Lane) -> bool:
         """A dead actor's handlers still run, but nothing that they send may count."""
-        if not lane.operation or lane.status is Status.BLOCKED:
+        if not lane.operation or lane.status is Status.BLOCKED or lane in self.workers:
             return False
         if (operation := self._machine.take(lane)).kind != "sql":
             self._setting.calls.pop(lane.actor, None)  # that was its follow-up

@@ -1,20 +1,23 @@
 """redis-py's lock and its asyncio client, Django's cache, and ioredis behind a table."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import redis.asyncio
 from django.core.cache.backends.redis import RedisCache
 
+from pytest_publishrace.contract.http import load_target
+from pytest_publishrace.contract.stage import QUIET, Stage
 from tests.redis.helpers import found
 from tests.service.conftest import node_folder  # noqa: F401
-from tests.service.tables import SHOP, write
+from tests.service.tables import ENV, SHOP, write
 
 
 @pytest.mark.slow
 def test_a_lock_that_is_waited_for_holds(race, kv):
     def add():
-        with kv.lock("lock", timeout=30):
+        with kv.lock("lock", timeout=30, sleep=0.01):
             kv.set("n", int(kv.get("n") or 0) + 1)
 
     def check(run):
@@ -73,3 +76,15 @@ def test_ioredis_in_a_tables_service(pytester, node_folder):  # noqa: F811
     assert said["racy"].startswith("Race found with 1 forced switch")
     assert said["fixed"] == ""
     assert "the fault 'freeze'" in said["expires"]
+
+
+def test_the_contract_gives_its_service_a_redis(tmp_path, request):
+    code = "import os, redis; redis.from_url(os.environ['REDIS_URL']).set('session', 1, ex=60)"
+    login = {"command": ["{python}", "-c", code]}
+    target = load_target(write(tmp_path, env=ENV | {"REDIS_URL": "{redis_url}"}, setup=login))
+    with Stage(target, request.getfixturevalue("_publishrace_server")) as stage:
+        stage.run_at(QUIET)
+        with redis.from_url(stage.settings.redis_url) as kv:
+            kv.set("claim", 1, ex=60)
+            stage.age_keys(timedelta(hours=1))
+            assert kv.keys() == [b"session"]

@@ -4,6 +4,8 @@ from datetime import timedelta
 
 import pytest
 import redis
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from psycopg_pool import ConnectionPool
 
 from tests.redis.helpers import found, worker
@@ -128,7 +130,6 @@ def test_every_kind_of_key_is_restored(race, race_redis, kv):
     kv.hset("hash", "f", 1)
     kv.xadd("stream", {"f": 1})
     before = {key: race_redis.execute("DUMP", key) for key in kv.scan_iter()}
-    kv.ping()
 
     def change():
         kv.pipeline().lpop("list").persist("text").xadd("stream", {"g": 2}).sadd("set", 1).execute()
@@ -233,3 +234,39 @@ def test_an_actor_waits_for_a_push_or_for_its_timeout(race, kv):
 def test_a_wait_that_nobody_ends_is_reported(race, kv):
     with pytest.raises(AssertionError, match="Nobody can move"):
         race.explore([lambda: kv.blpop("jobs"), lambda: kv.get("a")], timeout=0.2)
+
+
+def test_a_worker_outlives_a_producer_that_crashes(race, kv):
+    take, give = queue_of("list", kv)
+
+    def produce():
+        kv.pipeline().set("pushed", 1).lpush("jobs", "a").execute()
+        kv.set("answered", 1)
+
+    def check(run):
+        assert kv.get("done") == kv.get("pushed")
+
+    with worker(take, lambda job: kv.incr("done"), lambda: give("stop")):
+        assert race.explore([produce], check, faults=["crash"]).complete
+
+
+def test_two_workers_race_each_other(race, kv):
+    take, give = queue_of("list", kv)
+
+    def add(job):
+        kv.set("n", int(kv.get("n") or 0) + 1)
+
+    def stop():
+        kv.lpush("jobs", "stop", "stop")
+
+    with worker(take, add, stop):
+        assert race.explore([lambda: give("a"), lambda: give("b")], counted(kv)).complete
+        with worker(take, add, stop):
+            found(race.explore, [lambda: kv.lpush("jobs", "a", "b")], counted(kv))
+
+
+@settings(max_examples=3, database=None, derandomize=True)
+@given(st.integers(1, 9))
+def test_each_example_begins_afresh(race, kv, start):
+    assert kv.incr("start", start) == start
+    race.explore([lambda: kv.incr("n"), lambda: kv.get("other")], lambda run: None, budget=10)

@@ -51,10 +51,10 @@ def users(monkeypatch):
         assert all(ask(n, "GET", "n") == "theirs" and ask(n, "TTL", "n") > 400 for n in taken)
 
 
-def test_a_users_data_outlasts_flushes_time_and_races(users, race, _publishrace_services):
+def test_a_users_data_outlasts_flushes_time_and_races(users, race, request):
     with (
         closing(Servers()) as servers,
-        RaceRedis(servers, _publishrace_services) as handle,
+        RaceRedis(servers, request.getfixturevalue("_publishrace_services")) as handle,
         redis.Redis.from_url(f"{handle.url}/1") as kv,
     ):
         assert kv.get("n") is None

@@ -65,7 +65,7 @@ def test_a_job_sent_before_the_commit(race, race_db, race_redis, open_queue, fix
             send(0)
             wait_until(lambda: is_confirmed(0))
             if fixed:
-                assert race.explore([order, count], check).switches >= 1
+                assert race.explore([order, count], check).complete
             else:
                 assert "UPDATE orders" in str(found(race.explore, [order], check))
         finally:
