@@ -267,6 +267,7 @@ def test_two_workers_race_each_other(race, kv):
 
 @settings(max_examples=3, database=None, derandomize=True)
 @given(st.integers(1, 9))
-def test_each_example_begins_afresh(race, kv, start):
-    assert kv.incr("start", start) == start
-    race.explore([lambda: kv.incr("n"), lambda: kv.get("other")], lambda run: None, budget=10)
+def test_each_example_begins_afresh(race, race_redis, start):
+    assert race_redis.execute("INCRBY", "start", start) == start
+    with redis.Redis.from_url(race_redis.url) as kv:
+        assert race.explore([lambda: kv.incr("n"), lambda: kv.get("other")]).complete
