@@ -31,7 +31,8 @@ class Reference:
     failure_subject = FAILURE_SUBJECT
 
     def start(self, settings: Settings) -> None:
-        self.publisher = self.publisher_class(Config(**vars(settings)))
+        wanted = {name: value for name, value in vars(settings).items() if name != "redis_url"}
+        self.publisher = self.publisher_class(Config(**wanted))
         self.publisher.migrate()
 
     def stop(self) -> None:
