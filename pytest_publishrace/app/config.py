@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_publishrace.app.api import Api, read_api
 from pytest_publishrace.app.orchestrator import read_routes
 from pytest_publishrace.app.placeholders import checked, names_in
 from pytest_publishrace.app.programs import Program, is_given_to_all, port_names, read_programs
@@ -21,6 +22,7 @@ CONTRACT_KEYS = (
 KEYS = (
     *("directory", "migrate", "start", "ready", "instances", "processes", "timeout", "env"),
     *("headers", "setup", "orchestrator", "stale_after", "patience", "advance", "reset", "races"),
+    "api",
     *CONTRACT_KEYS,
 )
 
@@ -41,6 +43,7 @@ class ServiceConfig:
     headers: Mapping[str, str]
     """Those that have all their values after `setup`."""
     routes: Routes
+    api: Api
     races: list[DeclaredRace]
     known: frozenset[str]
     """The placeholders that have a value after `setup`."""
@@ -50,6 +53,10 @@ class ServiceConfig:
     @property
     def uses_redis(self) -> bool:
         return not self.used.isdisjoint({"redis_url", "redis_host", "redis_port", "redis_password"})
+
+    @property
+    def uses_api(self) -> bool:
+        return "api_url" in self.used
 
     @property
     def web(self) -> Program:
@@ -101,7 +108,7 @@ def read_service(table: Entry) -> ServiceConfig:
     folder = (table.file.parent / table["directory"].optional(str, default=".")).absolute()
     if not folder.is_dir():
         raise table["directory"].error(f"is not a folder: {folder}")
-    headers, known = table["headers"], {*SERVICE_NAMES, *port_names(table)}
+    headers, known = table["headers"], {*SERVICE_NAMES, *port_names(table), "api_url"}
 
     def steps(key: str, names: set[str]) -> list[Step]:
         return read_steps(table[key], names, headers, folder)
@@ -111,7 +118,8 @@ def read_service(table: Entry) -> ServiceConfig:
     migrate, setup = steps("migrate", known), steps("setup", known)
     if any(isinstance(step.action, Request) for step in migrate):
         raise table["migrate"].error("runs before the service starts; move requests to setup")
-    races = read_races(table["races"], known, headers, folder)
+    api = read_api(table["api"], known)
+    races = read_races(table["races"], known, headers, folder, api.routes)
     if not asks_for_contract(table):  # which knows more names, and checks them itself
         checked(headers, known.union(*(step.save for race in races for step in race.setup)))
     if not is_given_to_all(table, {"database_url", "db_port"}):
@@ -120,6 +128,9 @@ def read_service(table: Entry) -> ServiceConfig:
             'does not give the service the test database; add DATABASE_URL = "{database_url}", '
             "or use {db_host}, {db_port}, {db_user}, {db_password} and {db_name}"
         )
+    if api.routes and "api_url" not in names_in(table):
+        # Left to its own settings, the service would call the real provider.
+        raise table["api"].error('is not given to the service; add API_URL = "{api_url}" to `env`')
     return ServiceConfig(
         folder=folder,
         env=env,
@@ -133,6 +144,7 @@ def read_service(table: Entry) -> ServiceConfig:
         reset=steps("reset", set(known)),
         headers=read_headers(usable(headers, known), known),
         routes=read_routes(table["orchestrator"]),
+        api=api,
         races=races,
         known=frozenset(known),
         used=frozenset(names_in(table)),

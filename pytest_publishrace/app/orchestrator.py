@@ -8,7 +8,7 @@ from pytest_publishrace.app.table import Entry, suggest
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.orchestrator.routes import Reply, Routes
 
-_ROUTES = ("deploy", "app", "poll")
+_ROUTES = ("deploy", "app", "poll", "idempotency_key")
 _REPLIES = ("created", "running", "succeeded", "failed", "refused")
 _NAMES = ("id", "app", "error", "url")
 Made = TypeVar("Made")
@@ -16,7 +16,9 @@ Made = TypeVar("Made")
 
 def read_routes(entry: Entry) -> Routes:
     entry.only((*_ROUTES, *_REPLIES, "other"))
-    given: dict[str, Any] = {name: entry[name].optional(str) for name in _ROUTES}
+    given: dict[str, Any] = {
+        name: entry[name].optional(str) for name in _ROUTES if entry[name].given
+    }
     for name, route in given.items():
         _make(entry[name], Routes, **{name: route})
     usual = Routes(**given)

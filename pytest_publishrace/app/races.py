@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+from pytest_publishrace.app.api import route_name
 from pytest_publishrace.app.placeholders import checked, names_in
 from pytest_publishrace.app.steps import (
     REQUEST_KEYS,
@@ -19,6 +20,7 @@ from pytest_publishrace.app.steps import (
 from pytest_publishrace.app.table import Entry, suggest
 from pytest_publishrace.engine.api import MOST_IN_ORDER
 from pytest_publishrace.engine.faults import FAULTS
+from pytest_publishrace.engine.search.schedule import MOST_STEPS
 from pytest_publishrace.templates import as_text
 
 
@@ -64,11 +66,13 @@ class DeclaredRace:
     faults: list[str]
     queries: list[Query]
     statuses: list[Statuses]
+    calls: list[tuple[str, Sequence[int]]]
+    """A route of the fake API, and how many calls it may get."""
     budget: int | None
 
 
 def read_races(
-    entry: Entry, known: Collection[str], headers: Entry, folder: Path
+    entry: Entry, known: Collection[str], headers: Entry, folder: Path, routes: Collection[str]
 ) -> list[DeclaredRace]:
     races: dict[str, DeclaredRace] = {}
     for one in entry.each():
@@ -78,33 +82,37 @@ def read_races(
             raise one["name"].error('becomes a test id, so it must be one line without "::" or "["')
         if name in races:
             raise one["name"].error("is the name of an earlier race")
-        races[name] = _read_race(one, name, set(known), headers, folder)
+        races[name] = _read_race(one, name, set(known), headers, folder, routes)
     return list(races.values())
 
 
 def _read_race(
-    entry: Entry, name: str, known: set[str], headers: Entry, folder: Path
+    entry: Entry, name: str, known: set[str], headers: Entry, folder: Path, routes: Collection[str]
 ) -> DeclaredRace:
     setup = read_steps(entry["setup"], known, headers, folder)
     requests = _read_requests(entry["requests"], known | {"n"}, headers)
-    queries, statuses = [], []
+    queries, statuses, calls = [], [], []
     for one in [entry["expect"]] if entry["expect"].value == [] else entry["expect"].each():
         one.required(dict, example='{ sql = "SELECT count(*) FROM orders", equals = 1 }')
-        if one.only(("sql", "equals", "statuses"))["sql"].given or one["equals"].given:
+        if one.only(("sql", "equals", "statuses", "calls"))["sql"].given or one["equals"].given:
             queries.append(_read_query(one, known))
         if one["statuses"].given:
             statuses.append(_read_statuses(one["statuses"], len(requests)))
+        if one["calls"].given:
+            calls += _read_calls(one["calls"], routes)
     for fault in entry["faults"].each():
         if fault.optional(str) not in FAULTS:
             raise fault.error(f"is not a fault; {suggest(fault.value, FAULTS)}")
-        if not queries:
+        if not queries and not calls:
             raise entry["faults"].error(
-                "need an expect.sql: after a fault, only the rows can show that all is well"
+                "need an expect.sql or expect.calls: after a fault, a caller may be told anything"
             )
     faults = [fault.value for fault in entry["faults"].each()]
     budget = entry["budget"].number(1, 1_000_000) if entry["budget"].given else None
     is_numbered = "n" in names_in(entry["requests"], headers)
-    return DeclaredRace(name, setup, requests, is_numbered, faults, queries, statuses, budget)
+    return DeclaredRace(
+        name, setup, requests, is_numbered, faults, queries, statuses, calls, budget
+    )
 
 
 def _read_requests(entry: Entry, known: Collection[str], headers: Entry) -> dict[str, Request]:
@@ -148,6 +156,18 @@ def _read_statuses(entry: Entry, requests: int) -> Statuses:
         allowed.required(int, list, example="1")
         counts[kind.lower()] = [one.number(0, requests) for one in allowed.each()]
     return Statuses(counts)
+
+
+def _read_calls(entry: Entry, routes: Collection[str]) -> list[tuple[str, Sequence[int]]]:
+    entry.required(dict, example='{ "POST /v1/charges" = 1 }')
+    calls: list[tuple[str, Sequence[int]]] = []
+    for text, allowed in entry.items():
+        if (name := route_name(text)) not in routes:
+            hint = suggest(name, routes) if routes else "add it there"
+            raise allowed.error(f"is not one of api.routes; {hint}")
+        allowed.required(int, list, example="1")
+        calls.append((name, [one.number(0, MOST_STEPS) for one in allowed.each()]))
+    return calls
 
 
 def _comparable(value: object) -> object:

@@ -1,6 +1,6 @@
 """Runs a declared race against its started service."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
@@ -15,7 +15,9 @@ from pytest_publishrace.app.races import DeclaredRace, Query
 from pytest_publishrace.app.replies import Reply
 from pytest_publishrace.app.service import Service
 from pytest_publishrace.app.steps import Request
+from pytest_publishrace.engine.verdict import plural
 from pytest_publishrace.errors import Inconclusive, PublishraceError
+from pytest_publishrace.http import FakeApi
 from pytest_publishrace.postgres.clock import advance, filled, stored_times
 from pytest_publishrace.postgres.database import RaceDb
 from pytest_publishrace.redis.handle import RaceRedis
@@ -37,6 +39,8 @@ def run_race(
         options["budget"] = declared.budget
     values = service.run(declared.setup)
     race.settle()
+    if service.api:
+        service.api.wait_for_webhooks(service.config.timeout)
     answers: dict[int, dict[int, Reply]] = defaultdict(dict)
 
     def send(request: Request, n: int) -> httpx.Response:
@@ -54,7 +58,7 @@ def run_race(
     for n, (name, request) in enumerate(declared.requests.items()):
         kind = id(request), n if declared.is_numbered else n % len(service.origins)
         actors[name] = alike.setdefault(kind, partial(send, request, n))
-    check = _check(declared, {**service.values, **values}, db)
+    check = _check(declared, {**service.values, **values}, db, service.api)
     reset = service.reset if service.config.reset else None
     try:
         report = race.explore(actors, check, reset=reset, **options)
@@ -81,24 +85,37 @@ def _passing_time(service: Service, db: RaceDb, redis: RaceRedis | None) -> Call
     return pass_time
 
 
-def _check(declared: DeclaredRace, values: Values, db: RaceDb) -> Callable[[Any], None] | None:
+def _check(
+    declared: DeclaredRace, values: Values, db: RaceDb, api: FakeApi | None
+) -> Callable[[Any], None] | None:
     queries = [
         Query(one.key, fill_sql(one.sql, values), fill_json(list(one.equals), values))
         for one in declared.queries
     ]
     for query in queries:
         _values_of(query, db)  # A mistake in it is the table's, and no verdict on the service.
+    in_setup = _call_counts(api)
 
     def what_must_hold(run: Any) -> None:
         __tracebackhide__ = True
         problems = [_problem(query, _values_of(query, db)) for query in queries]
+        counts = _call_counts(api) - in_setup
+        problems += [
+            f"{route} got {plural(counts[route], 'call')}, not {' or '.join(map(str, allowed))}."
+            for route, allowed in declared.calls
+            if counts[route] not in allowed
+        ]
         if not run.fault:  # after which the caller may be told anything
             statuses = [response.status_code for response in run.results]
-            problems += [counts.problem(statuses) for counts in declared.statuses]
+            problems += [wanted.problem(statuses) for wanted in declared.statuses]
         if any(problems):
             raise AssertionError("\n".join(filter(None, problems)))
 
-    return what_must_hold if queries or declared.statuses else None
+    return what_must_hold if queries or declared.statuses or declared.calls else None
+
+
+def _call_counts(api: FakeApi | None) -> Counter[str | None]:
+    return Counter({route.name: route.call_count for route in api.routes} if api else {})
 
 
 def _values_of(query: Query, db: RaceDb) -> list[object]:

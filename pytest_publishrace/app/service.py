@@ -19,6 +19,7 @@ from pytest_publishrace.app.replies import Reply
 from pytest_publishrace.app.steps import Command, Request, Sql, Step
 from pytest_publishrace.app.variables import Settings, durations, service_values
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.http import FakeApi
 from pytest_publishrace.masking import conceal_named, conceal_token, scrub_output
 from pytest_publishrace.templates import Values
 
@@ -31,9 +32,15 @@ _DYING = 0.5
 
 
 class Service:
-    def __init__(self, config: ServiceConfig, settings: Settings, stack: ExitStack) -> None:
-        """Closing `stack` stops the service."""
-        self.config = config
+    def __init__(
+        self,
+        config: ServiceConfig,
+        settings: Settings,
+        stack: ExitStack,
+        api: FakeApi | None = None,
+    ) -> None:
+        """Closing `stack` stops the service. The table's routes are added to `api`."""
+        self.config, self.api = config, api
         self._stack = stack
         self._instances = Instances(config)
         self.assert_running = self._instances.assert_running
@@ -43,6 +50,9 @@ class Service:
             conceal_token(value)
         own = service_values(settings, self._instances.web[0].port)
         self.values: dict[str, Any] = outer | own | self._instances.ports
+        if api:
+            self.values["api_url"] = api.url
+            config.api.add_to(api, self.origins, lambda: self.values)
         self._shell = Shell(config.folder, config.env, self.values)
         self._client = Client()
         stack.callback(self._client.close)

@@ -38,6 +38,9 @@ class Case:
     def reason_to_skip(self, extras: Extras) -> str | None:
         if self.number and self.number in extras.skip:
             return f"the target skips rule {self.number}: {extras.skip[self.number]}"
+        if self.needs == "polls":
+            why = f"rule {self.number} is for a target whose orchestrator has a `poll` route"
+            return None if extras.routes.poll else why
         if self.needs and not getattr(extras, self.needs):
             return f"rule {self.number} needs the target's optional `{self.needs}`"
         return None

@@ -99,6 +99,17 @@ RULES = {
         "Between two statements the row is in a state that nothing reclaims, such as building "
         "with a NULL heartbeat. Write the claim and its heartbeat together.",
     ),
+    18: Rule(
+        "When the reply to a deploy is lost, a retry does not start a second build",
+        "The deploy is sent again after a network error, by your code or your HTTP client. Send "
+        "the same idempotency key with each try, or do not retry. If yours is not in the "
+        "Idempotency-Key header, set the orchestrator's `idempotency_key`.",
+    ),
+    19: Rule(
+        "One failed poll does not free the claim while the build runs",
+        "An error from a poll is taken for the build's failure. Poll again, and give up only "
+        "after several failures in a row.",
+    ),
 }
 MODEL = Rule(
     "Any mix of publishes, failures, crashes and passing time keeps to the rules",

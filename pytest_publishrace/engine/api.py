@@ -43,6 +43,7 @@ class Race:
     def __init__(self, db: Database, services: Services | None = None, host: Host | None = None):
         self._loop, self._host, self._cleanup = Loop(), host or Host(), ExitStack()
         self._services = Services() if services is None else services
+        self._services.loop = self._loop
         self._database = self._cleanup.enter_context(db.service())
         self._pending: list[Pending[Report]] = []
 
@@ -50,6 +51,7 @@ class Race:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:
+        self._services.loop = None
         self._loop.close()
         self._cleanup.close()
         if error is None:

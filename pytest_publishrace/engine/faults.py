@@ -10,6 +10,10 @@ class FaultKind(NamedTuple):
     """In a schedule."""
     text: str
     """In a timeline."""
+    version: int = 1
+    """The first format of schedules that has its letter."""
+    excuses: bool = True
+    """The actor that it strikes may raise."""
 
 
 FAULTS = {
@@ -17,7 +21,9 @@ FAULTS = {
     "freeze": FaultKind("F", "freezes here, and time passes"),
     "lost_commit": FaultKind("L", "the commit succeeds, but its reply is lost"),
     "lost_reply": FaultKind("R", "the call succeeds, but its reply is lost"),
-    "lock_timeout": FaultKind("T", "its lock_timeout ends the wait"),
+    "lock_timeout": FaultKind("T", "its lock_timeout ends the wait", version=2),
+    "error_status": FaultKind("E", "the call has no effect, and is answered 503", version=2),
+    "duplicate_webhook": FaultKind("W", "this webhook comes twice", version=2, excuses=False),
 }
 OF_ACTORS = ("crash", "freeze")
 """These strike before any step. The others belong to an operation."""

@@ -253,6 +253,8 @@ class Scheduler:
             setting.stalls = True
             if lane.status is Status.STALLED and lane in self._last_steps:
                 self._last_steps[lane].then = "waits outside the database"
+        if self._has_silent_work(lane.actor):
+            self._habits.stop_pruning("a webhook's handler waits outside the database")
         for operation in settling.attribution.unawaited:
             work = lane.last and lane.last.signature, operation.signature
             if settling.timer_age is None and not settling.has_waited:
@@ -261,6 +263,14 @@ class Scheduler:
                 if not settling.has_waited:
                     setting.patience.came_late(settling.timer_age or 0.0)
                 self._try_for_a_heartbeat(operation)
+
+    def _has_silent_work(self, actor: int) -> bool:
+        """More is under way for it than its lanes show."""
+        machine, calls = self.machine, self._setting.calls.get(actor, ())
+        if not (under_way := sum(call.is_under_way for call in calls)):
+            return False
+        busy = sum(one.actor == actor and one.status is not Status.DONE for one in machine.lanes)
+        return under_way + (actor in machine.running) > busy
 
     def _try_for_a_heartbeat(self, operation: Operation) -> None:
         """While its actor is held, see whether this work on a timer ever ends."""

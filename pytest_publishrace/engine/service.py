@@ -138,6 +138,11 @@ class Operation:
         """The keys that it named or found. They differ in one order only by chance."""
         return None
 
+    @property
+    def is_under_way(self) -> bool:
+        """It has had its turn, and the application is still at work on it."""
+        return False
+
     def joins(self, prelude: Operation) -> bool:
         return False
 
@@ -206,6 +211,10 @@ class Service:
     def audited(self) -> AbstractContextManager[object]:
         """Around some runs: look for what the actors did behind its back."""
         return nullcontext()
+
+    def catch_up(self, timeout: float) -> Mapping[str, BaseException]:
+        """With nothing held: finish what it owes the application. Return what failed, by name."""
+        return {}
 
     def needs_cleaning(self) -> bool:
         """After the check: whether sessions may hold something, or have work on its way."""

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from pytest_publishrace.engine.activity import Activity
+from pytest_publishrace.engine.loops import Loop
 from pytest_publishrace.engine.service import Service
 
 
@@ -13,6 +14,8 @@ class Services(list[Service]):
         super().__init__()
         self.activity = Activity()
         self.racing = False
+        self.loop: Loop | None = None
+        """Where the application's coroutines run, once the test has a race."""
         self.heard: set[int] = set()
         """Threads that wake on a timer, and have been seen to send nothing when they do."""
         self.prompt: set[Hashable] = set()

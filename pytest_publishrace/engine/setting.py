@@ -17,6 +17,7 @@ from pytest_publishrace.engine.background import Background
 from pytest_publishrace.engine.drain import Drain
 from pytest_publishrace.engine.failures import Failure, failure_of, own_frames
 from pytest_publishrace.engine.fairness import Fairness
+from pytest_publishrace.engine.faults import FAULTS
 from pytest_publishrace.engine.habits import Habits
 from pytest_publishrace.engine.loops import Loop
 from pytest_publishrace.engine.machine import Lane
@@ -69,6 +70,7 @@ class Setting:
         self.calls: defaultdict[int, list[Operation]] = defaultdict(list)
         """Each actor's in this run."""
         self._met: set[int] = set()
+        self._late_errors: dict[str, BaseException] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -79,6 +81,8 @@ class Setting:
             shared.racing = True
             cleanup.callback(setattr, shared, "racing", False)
             cleanup.callback(self._loop.pause)
+            for error in self._catch_up().values():
+                raise error
             traffic = self.traffic = Traffic(self.services, activity)
             cleanup.callback(traffic.close)
             self.drain = Drain(traffic, self.background, self.habits.timeout, self._meet)
@@ -114,6 +118,7 @@ class Setting:
             if self._options.reset:
                 self._loop.finish(self._options.reset())
             yield
+            self._catch_up()  # the check may have used the application
         finally:
             with ExitStack() as stack:
                 if self.background.signatures or any(s.needs_cleaning() for s in self.services):
@@ -143,6 +148,7 @@ class Setting:
                 self._stop_actors()
                 for service in self.services:
                     service.clean_up(after_check=False)
+        self._late_errors = self._catch_up()
 
     def saw(self, lane: Lane, operation: Operation) -> None:
         self.has_seen_work = True
@@ -165,7 +171,7 @@ class Setting:
     def collect(self, run: Run) -> None:
         for index, actor in enumerate(self.actors):
             fault = run.fault.kind if run.fault and run.fault.actor == index else ""
-            if actor.error is not None and not fault:
+            if actor.error is not None and not (fault and FAULTS[fault].excuses):
                 run.errors[actor.name] = actor.error
             result = actor.result if actor.error is None else actor.error
             run.results.append(None if fault == "crash" else result)
@@ -179,7 +185,12 @@ class Setting:
         return "\n".join(lines)
 
     def judge(self, run: Run, check: Callable[[Run], Any] | None) -> Failure | None:
+        run.errors |= self._late_errors
         return failure_of(run, lambda: self._loop.finish(check(run)) if check else None)
+
+    def _catch_up(self) -> dict[str, BaseException]:
+        limit = self.habits.limit
+        return {name: error for s in self.services for name, error in s.catch_up(limit).items()}
 
     def _meet(self, operation: Operation) -> None:
         """Apply what the user or a schedule has said of it."""

@@ -25,6 +25,7 @@ class Assumption(Enum):
     POLL = "a loop whose length varies was taken for a poll, so its end was not tried early: {}"
     TIMEOUT = "some orders could not be run, as a timeout fired while others were held, after: {}"
     CHANCE = "some orders could not be run, as chance kept turning them aside at: {}"
+    OUTLASTED = "this went on after its run had ended, so the rest of it was not ordered: {}"
     SILENT = "actor {} sent nothing in any run"
     BROKEN = "this failed in every run, so it raced nothing: {}"
     BYPASS = "writes that did not pass the proxy were not ordered: {}"

@@ -1,5 +1,6 @@
 """One build, and what a test can do to it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from threading import Condition
@@ -18,6 +19,7 @@ class Fate:
 
     state: State = "succeeded"
     error: str | None = None
+    loses_reply: bool = False
 
 
 @dataclass(eq=False)
@@ -31,7 +33,11 @@ class Deploy:
     error: str | None = None
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC), repr=False)
     ended_at: datetime | None = field(default=None, repr=False)
+    polls: int = field(default=0, repr=False)
+    _key: Hashable = field(default=None, repr=False)
+    _poll_trouble: Literal["error", "drop", None] = field(default=None, repr=False)
     _listeners: int = field(default=0, repr=False)
+    _poll_failed: bool = field(default=False, repr=False)
 
     @property
     def payload(self) -> Any:
@@ -51,6 +57,12 @@ class Deploy:
         """Close the caller's connection without a reply."""
         self._end(Fate("dropped"))
 
+    def fail_poll(self, drop: bool = False) -> int:
+        """Answer the next poll with 503, or not at all. Returns that poll's number."""
+        with self._changed:
+            self._poll_trouble = "drop" if drop else "error"
+            return self.polls + 1
+
     def stall(self, timeout: float = 10.0) -> None:
         """Free the host but leave the caller waiting, until `finish`, `fail` or `drop`.
 
@@ -62,6 +74,19 @@ class Deploy:
             self.state = "stalled"
             if not self._changed.wait_for(lambda: self._listeners, timeout):
                 raise PublishraceError(f"nobody asked about {self} for {timeout:g} s")
+
+    @property
+    def _awaits_a_poll(self) -> bool:
+        """After a failed poll or a lost reply, the caller may have given up."""
+        is_due = self.running and self._fate.state != "running"
+        return is_due and not (self._poll_failed or self._fate.loses_reply)
+
+    def _count_poll(self) -> str | None:
+        """Returns the trouble that it meets."""
+        with self._changed:
+            trouble, self._poll_trouble = self._poll_trouble, None
+            self.polls += 1
+            return trouble
 
     def _end(self, fate: Fate) -> None:
         with self._changed:

@@ -1,16 +1,21 @@
 """The fake orchestrator: what it records, and how it answers."""
 
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from threading import Condition
 from typing import Any, Self
 
+import httpx
+
 from pytest_publishrace.engine.calls import Call, Calls, Dropped
 from pytest_publishrace.engine.services import Services
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.http.messages import is_turned_away, key_of, unavailable
+from pytest_publishrace.http.mount import Mount
+from pytest_publishrace.http.server import Server
 from pytest_publishrace.orchestrator.deploy import BUILD_FAILED, Deploy, Fate
 from pytest_publishrace.orchestrator.routes import Reply, Request, Routes
-from pytest_publishrace.orchestrator.server import Server
 
 OVERLAP = Fate("failed", "another release of this app is running")
 
@@ -95,6 +100,10 @@ class Orchestrator:
         """Turn new deploys away. Running builds go on."""
         self._plan(Plan(Fate("refused", error), app, times))
 
+    def lose_reply(self, *, app: str | None = None, times: int | None = None) -> None:
+        """New builds succeed, and their caller's connection is closed without a reply."""
+        self._plan(Plan(Fate(loses_reply=True), app, times))
+
     def resume(self) -> None:
         """Let new builds succeed again. Held ones stay held."""
         with self._changed:
@@ -102,8 +111,6 @@ class Orchestrator:
 
     def mount(self, base_url: str) -> AbstractContextManager[object]:
         """Inside the `with` block, httpx calls to `base_url` reach this fake, through respx."""
-        from pytest_publishrace.orchestrator.mount import Mount
-
         return Mount(base_url, self.answer)
 
     def raise_on_misses(self) -> None:
@@ -129,10 +136,21 @@ class Orchestrator:
             del self._deploys[len(deploys) :]
             for deploy, was in deploys:
                 deploy.state, deploy.error, deploy.ended_at = was.state, was.error, was.ended_at
+                deploy.polls, deploy._poll_trouble = was.polls, was._poll_trouble
             self._plans = list(plans)
 
-    def answer(self, request: Request, peer_port: int | None, timeout: float | None) -> Reply:
+    def answer(
+        self, request: httpx.Request, peer_port: int | None, timeout: float | None
+    ) -> httpx.Response:
         """Serve one call on this thread. Raises `Dropped`, or `TimeoutError` after `timeout`."""
+        key = key_of(request, self.routes.idempotency_key)
+        reply = self._reply(Request.of(request), key, peer_port, timeout)
+        return reply.as_response() if reply else unavailable()
+
+    def _reply(
+        self, request: Request, key: Hashable, peer_port: int | None, timeout: float | None
+    ) -> Reply | None:
+        """None stands for a 503."""
         routes = self.routes
         for route, reply in routes.other.items():
             if request.match(route) is not None:
@@ -146,35 +164,54 @@ class Orchestrator:
             return self._miss(request, f"it has no {routes.app}")
 
         with self._calls.step("deploy", app or request.path, peer_port) as call:
-            deploy = self._start(app, request)
+            if is_turned_away(call):
+                return None
+            with self._changed:
+                earlier = self._started_with(key)
+                deploy = earlier or self._start(app, request, key)
+            call.has_effect = not earlier
             if not routes.poll:
                 self._build(deploy, call)
                 deploy._wait_while(("running", "stalled"), timeout)
             elif not self._calls.in_a_race or deploy._fate.state == "dropped":
                 deploy._meet_fate()
             call.outcome = deploy.error or deploy.state
-            call.awaits_follow_up = lambda: deploy.running and deploy._fate.state != "running"
+            call.awaits_follow_up = lambda: deploy._awaits_a_poll
+        if deploy._fate.loses_reply and not earlier:
+            raise Dropped
         if routes.poll and deploy.state not in ("refused", "dropped"):
             return self._fill(routes.created, deploy)
         return self._report(deploy)
 
-    def _poll(self, build: str, peer_port: int | None, timeout: float | None) -> Reply:
+    def _poll(self, build: str, peer_port: int | None, timeout: float | None) -> Reply | None:
         deploy = next((deploy for deploy in self._deploys[::-1] if deploy.id == build), None)
         if deploy is None:
             return Reply(404, {"error": f"there is no build {build}"})
         deploy._wait_while(("stalled",), timeout)
         with self._calls.step("poll", f"build {build}", peer_port) as call:
+            trouble = "error" if is_turned_away(call) else deploy._count_poll()
+            deploy._poll_failed = bool(trouble)
+            if trouble == "drop":
+                raise Dropped
+            if trouble:
+                return None
             self._build(deploy, call)
             call.outcome = deploy.error or deploy.state
         return self._report(deploy)
 
-    def _start(self, app: str | None, request: Request) -> Deploy:
+    def _started_with(self, key: Hashable) -> Deploy | None:
+        """One that was refused or dropped may be asked for again."""
+        same = (deploy for deploy in self._deploys if key and deploy._key == key)
+        return next((one for one in same if one.state not in ("refused", "dropped")), None)
+
+    def _start(self, app: str | None, request: Request, key: Hashable) -> Deploy:
         with self._changed:
             if self._closed:
                 raise Dropped
             deploy = Deploy(
                 str(len(self._deploys) + 1), app, request, self._take_fate(app), self._changed
             )
+            deploy._key = key
             if deploy._fate.state == "refused":
                 deploy._meet_fate()
             elif any(other.running and deploy._fights_with(other) for other in self._deploys):

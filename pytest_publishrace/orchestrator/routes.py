@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote
+
+import httpx
 
 from pytest_publishrace import templates
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.http.messages import USUAL_KEY, payload_of, require_key_place, value_at
 
 WRITES = ("POST", "PUT", "PATCH")
 USUAL_APP_KEYS = ("app", "slug", "app_name", "appName", "app_id", "appId", "project", "name")
@@ -25,15 +28,10 @@ class Request:
     """The body: decoded if it is JSON or a form, otherwise text. None if there is none."""
 
     @classmethod
-    def parse(cls, method: str, target: str, headers: dict[str, str], body: bytes) -> "Request":
-        url = urlsplit(re.sub("^/+", "/", target))
-        text = body.decode(errors="replace")
-        try:
-            payload = json.loads(body) if body else None
-        except ValueError:
-            is_form = "urlencoded" in headers.get("content-type", "")
-            payload = dict(parse_qsl(text)) if is_form else text
-        return cls(method, url.path, dict(parse_qsl(url.query)), headers, payload)
+    def of(cls, request: httpx.Request) -> "Request":
+        path = re.sub("^/+", "/", request.url.raw_path.decode().partition("?")[0])
+        query = dict(parse_qsl(request.url.query.decode()))
+        return cls(request.method, path, query, dict(request.headers), payload_of(request))
 
     def match(self, route: str) -> dict[str, str] | None:
         """The values of the route's placeholders, or None if this is another route."""
@@ -60,15 +58,12 @@ class Reply:
         body, headers = templates.fill_json([self.body, dict(self.headers)], values)
         return Reply(self.status, body, headers)
 
-    @property
-    def content(self) -> bytes:
+    def as_response(self) -> httpx.Response:
         empty = self.body is None or self.status in (204, 304)
-        return b"" if empty else json.dumps(self.body).encode()
-
-    @property
-    def all_headers(self) -> list[tuple[str, str]]:
-        given = {name.lower(): value for name, value in self.headers.items()}
-        return list({"content-type": "application/json", **given}.items())
+        headers = httpx.Headers({"content-type": "application/json"})
+        headers.update(self.headers)
+        content = b"" if empty else json.dumps(self.body).encode()
+        return httpx.Response(self.status, headers=headers, content=content)
 
 
 @dataclass(frozen=True)
@@ -89,6 +84,8 @@ class Routes:
     refused: Reply = Reply(503, {"status": "refused", "error": "{error}"})
     other: Mapping[str, Reply] = field(default_factory=dict)
     """Fixed replies by route, for calls that are not about builds (tokens, health)."""
+    idempotency_key: str | None = USUAL_KEY
+    """Where a deploy has one: "header.NAME", "query.NAME" or "body.KEY". Empty: none counts."""
 
     def __post_init__(self) -> None:
         for route in (self.deploy, self.poll, *self.other):
@@ -96,6 +93,8 @@ class Routes:
                 _pattern(route)
         if self.poll is not None and "id" not in templates.names(self.poll):
             raise PublishraceError(f"the poll route {self.poll!r} needs {{id}} in its path")
+        if self.idempotency_key:
+            require_key_place(self.idempotency_key)
         if self.app is not None and not re.fullmatch(r"(path|query|body)(\.[^.]+)+", self.app):
             raise PublishraceError(
                 f"app is {self.app!r}; write it as path.NAME, query.NAME or body.KEY"
@@ -115,10 +114,7 @@ class Routes:
         parts = {"path": in_path, "body": request.payload, "query": request.query}
         usual = (f"{part}.{key}" for key in USUAL_APP_KEYS for part in parts)
         for place in [self.app] if self.app else usual:
-            value: Any = parts
-            for key in place.split("."):
-                value = value.get(key) if isinstance(value, dict) else None
-            if isinstance(value, str | int):
+            if isinstance(value := value_at(place, parts), str | int):
                 return str(value)
         return None
 

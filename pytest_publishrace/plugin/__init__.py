@@ -18,6 +18,7 @@ _PARTS = (
     "redis",
     "summary",
     "mail",
+    "http",
     "contract",
     "service",
     "green_threads",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from pytest_publishrace import options
 from pytest_publishrace.errors import PublishraceError
 from pytest_publishrace.plugin.contract import named_checks
 from pytest_publishrace.plugin.fixtures import uses
+from pytest_publishrace.plugin.http import open_api
 
 if TYPE_CHECKING:
     from pytest_publishrace.app.config import ServiceConfig
@@ -158,9 +160,10 @@ def _start(
     orchestrator.routes = config.routes
     stack.callback(orchestrator.raise_on_misses)
     times = config.stale_after / 3, config.stale_after, LONG_BUILD
+    api = fake("fake_api", partial(open_api, request.node)) if config.uses_api else None
     redis_url = redis.url if (redis := _redis(config, request)) else ""
     settings = Settings(db.dsn, orchestrator.url, *times, mail.host, mail.port, redis_url)
-    service = Service(config, settings, stack)
+    service = Service(config, settings, stack, api)
     service.start()
     request.node.stash[_SERVICE] = service
     return service

@@ -2,12 +2,15 @@
 
 import logging
 import smtplib
+import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from email.message import EmailMessage
 from threading import Event, Thread
+from typing import Any
 
 import httpx
 import psycopg
@@ -40,6 +43,8 @@ class Publisher:
     """One for each process. Safe to call from many threads."""
 
     store = Deployments
+    poll_interval = 2.0
+    most_failed_polls = 5
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -86,11 +91,43 @@ class Publisher:
     def deploy(self, claim: Claim) -> None:
         # The token lets an orchestrator turn away an owner that was replaced before it called.
         release = {"app": claim.slug, "deployment_id": claim.id, "token": claim.token}
-        reply = self.http.post(f"{self.config.orchestrator_url}/deploys", json=release)
+        deadline = time.monotonic() + self.config.orchestrator_timeout
+        reply = self.start_build(release)
+        is_json = reply.headers.get("content-type", "").startswith("application/json")
+        build = reply.json() if is_json and reply.content else {}
         if not reply.is_success:
-            is_json = reply.headers.get("content-type", "").startswith("application/json")
-            reason = reply.json().get("error") if is_json else reply.reason_phrase
+            reason = build.get("error", reply.reason_phrase)
             raise RuntimeError(f"the orchestrator answered {reply.status_code}: {reason}")
+        if reply.status_code == httpx.codes.ACCEPTED and build.get("status") == "running":
+            self.follow(build["id"], deadline)
+
+    def start_build(self, release: dict[str, Any]) -> httpx.Response:
+        url, key = f"{self.config.orchestrator_url}/deploys", self.idempotency_key()
+        try:
+            return self.http.post(url, json=release, headers=key)
+        except (httpx.NetworkError, httpx.RemoteProtocolError):
+            # The build may have started all the same. Only the key makes it safe to ask again.
+            return self.http.post(url, json=release, headers=key)
+
+    def idempotency_key(self) -> dict[str, str]:
+        return {"Idempotency-Key": str(uuid.uuid4())}
+
+    def follow(self, build_id: str, deadline: float) -> None:
+        """For an orchestrator that answers at once. A failed poll says nothing about the build."""
+        url, failures = f"{self.config.orchestrator_url}/deploys/{build_id}", 0
+        while time.monotonic() < deadline:
+            try:
+                build, failures = self.http.get(url).raise_for_status().json(), 0
+            except httpx.HTTPError:
+                if (failures := failures + 1) > self.most_failed_polls:
+                    raise
+            else:
+                if build["status"] == "succeeded":
+                    return
+                if build["status"] != "running":
+                    raise RuntimeError(f"the build failed: {build['error']}")
+            time.sleep(self.poll_interval)
+        raise TimeoutError("the build took too long")
 
     @contextmanager
     def heartbeat(self, claim: Claim) -> Iterator[None]:

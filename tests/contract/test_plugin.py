@@ -35,7 +35,7 @@ def test_the_reference_passes_on_two_workers_and_each_search_says_explore(pytest
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     options = *QUICK, "-p", "publishrace", "--publishrace-target=reference"
     result = pytester.runpytest_subprocess(*options, "-p", "xdist", "-n2", "-v")
-    result.assert_outcomes(passed=len(all_cases()))
+    result.assert_outcomes(passed=len(all_cases()) - 2, skipped=2)  # Here it need not poll.
     searched = re.findall(r"(?m)^(publishrace-contract::\S+): every order", result.stdout.str())
     chosen = pytester.runpytest(*options, "--collect-only", "-q", "-k", "explore").outlines
     assert set(searched) == {line for line in chosen if "::" in line} != set()

@@ -43,12 +43,14 @@ CAUGHT = {
         "after the old owner woke",
     ),
     "R17SetsTheHeartbeatLater": ("[republish]", "after the owner died"),
+    "R18RetriesWithoutAKey": ("", "started 2 builds"),
+    "R19GivesUpAtTheFirstFailedPoll": ("[error]", "The build still runs"),
 }
 
 
 def test_every_rule_has_a_check_and_a_faulty_publisher():
     assert set(CAUGHT) == {name for name in vars(broken) if re.match(r"R\d\d", name)}
-    assert {int(name[1:3]) for name in CAUGHT} == set(RULES) == set(range(1, 18))
+    assert {int(name[1:3]) for name in CAUGHT} == set(RULES) == set(range(1, 20))
     assert {case.number for case in all_cases()} == {*RULES, None}
 
 
@@ -68,6 +70,10 @@ def test_other_sound_designs_pass(verdicts, name):
     unpassed = {case: why for case, why in results if why}
     assert {case: why for case, why in unpassed.items() if isinstance(why, AssertionError)} == {}
     assert len(unpassed) == (1 if name == "SessionLock" else 0)  # a lock is never reclaimed
+
+
+def test_the_reference_outlasts_a_lost_reply_and_a_failed_poll(verdicts):
+    assert [failure for _, failure in verdicts(sound.Polling(), "rule_1[89]")] == [None] * 3
 
 
 def test_the_model_shrinks_a_fault_to_a_short_story(verdicts):

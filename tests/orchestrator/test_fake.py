@@ -203,3 +203,17 @@ def test_a_mount_shares_httpx_with_loopback_and_other_routers(orchestrator, http
         http.post(f"{HARD_CODED}/api/deploy")
         http.post(orchestrator.url)
     assert len(orchestrator.deploys) == 2
+
+
+@pytest.mark.parametrize(
+    ("place", "builds"), [("header.Idempotency-Key", 1), ("body.ref", 1), ("", 2)]
+)
+def test_a_repeated_key_gets_the_build_whose_reply_was_lost(orchestrator, place, builds):
+    orchestrator.routes = Routes(idempotency_key=place)
+    orchestrator.lose_reply(times=1)
+    request = {"json": {"app": "shop", "ref": 7}, "headers": {"idempotency-key": "k"}}
+    with httpx.Client(trust_env=False) as http:
+        with pytest.raises(httpx.RemoteProtocolError):
+            http.post(orchestrator.url, **request)
+        assert http.post(orchestrator.url, **request).json()["id"] == str(builds)
+    assert [deploy.state for deploy in orchestrator.deploys] == ["succeeded"] * builds

@@ -69,7 +69,7 @@ MISTAKES = [
     ({"orchestrator": {"failed": {"json": "{eror}"}}}, "orchestrator.failed.json uses {eror}; did"),
     ({"orchestrator": {"failed": {"status": 7}}}, "orchestrator.failed.status is wrong"),
     ({"failure_subject": "Failed"}, "failure_subject needs the service to send its mail"),
-    ({"skip": {"18": "no"}}, "skip.18 is not a known key"),
+    ({"skip": {"20": "no"}}, "skip.20 is not a known key"),
     ({"skip": {"3": ""}}, "skip.3 is missing or empty"),
     ({"instances": 0}, "instances must be a number from 1 to 8"),
     ({"instances": 2, "ready": "http://localhost:3000/"}, "instances needs a port for each"),

@@ -36,22 +36,31 @@ def contract(run):
 def test_the_python_service_passes_the_whole_contract(contract):
     result = contract(PYTHON / "publishrace.toml", "-v", "-rs", *SMALL, *SPREAD)
     assert result.ret == 0
-    assert "skipped" not in result.parseoutcomes()
+    assert result.parseoutcomes()["skipped"] == 2  # It never polls.
     passed = re.findall(r"PASSED \S+test_rule_(\d+)", result.stdout.str())
-    assert {int(rule) for rule in passed} == set(range(1, 18))
+    assert {int(rule) for rule in passed} == set(range(1, 19))
 
 
 def test_the_drizzle_service_passes_behind_its_login(contract, node_folder):
     """`make services` also makes the long searches."""
     chosen = "not (explore and (rule_05 or rule_12 or rule_16 or rule_17))"
     result = contract(node_folder / "publishrace.toml", "-k", chosen, *SMALL, *SPREAD)
-    result.assert_outcomes(passed=47, skipped=3)  # It has no workspace and no agent.
+    result.assert_outcomes(passed=50, skipped=3)  # It has no workspace and no agent.
 
 
 def test_two_instances_expose_a_mutex_in_one_process(contract, node_folder, monkeypatch):
     monkeypatch.setenv("FAULT", "local_mutex")
     result = contract(node_folder / "publishrace.toml", "-k", "rule_01 and explore")
     result.stdout.fnmatch_lines(["Rule 1 is broken*", "*asked for 2 deploys, not 1*"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "rule", "cases"), [("retry_post", 18, 1), ("poll_blip", 19, 2)])
+def test_a_missing_reply_exposes_its_fault(contract, node_folder, monkeypatch, fault, rule, cases):
+    monkeypatch.setenv("FAULT", fault)
+    result = contract(node_folder / "publishrace.toml", "-k", "rule_18 or rule_19")
+    result.assert_outcomes(failed=cases, passed=3 - cases)
+    result.stdout.fnmatch_lines([f"Rule {rule} is broken*"])
 
 
 def test_the_broken_variant_deploys_twice(contract, monkeypatch):

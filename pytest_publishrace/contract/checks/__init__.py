@@ -1,9 +1,17 @@
 """The checks. Importing a module registers its cases."""
 
 from pytest_publishrace.contract.case import CASES, Case
-from pytest_publishrace.contract.checks import callers, claim, faults, model, silence, state
+from pytest_publishrace.contract.checks import (
+    callers,
+    claim,
+    faults,
+    model,
+    replies,
+    silence,
+    state,
+)
 
-__all__ = ["all_cases", "callers", "claim", "faults", "model", "silence", "state"]
+__all__ = ["all_cases", "callers", "claim", "faults", "model", "replies", "silence", "state"]
 
 
 def all_cases() -> list[Case]:

@@ -17,6 +17,7 @@ from pytest_publishrace.contract.http.config import Config, read_config
 from pytest_publishrace.contract.http.endpoints import Endpoint
 from pytest_publishrace.contract.target import Answer, Settings, Status
 from pytest_publishrace.errors import PublishraceError
+from pytest_publishrace.http import FakeApi
 
 Told = TypeVar("Told")
 
@@ -53,7 +54,9 @@ class HttpTarget:
     def start(self, settings: Settings) -> None:
         __tracebackhide__ = True
         self._logged_out = False
-        self._started = Service(self._config.service, settings, self._stack)
+        service = self._config.service
+        api = self._stack.enter_context(FakeApi()) if service.uses_api else None
+        self._started = Service(service, settings, self._stack, api)
         self._started.start()
 
     def stop(self) -> None:
@@ -88,6 +91,8 @@ class HttpTarget:
     def assert_running(self) -> None:
         if self._started:
             self._started.assert_running()
+            if self._started.api:
+                self._started.api.raise_on_misses()
 
     def is_logged_out(self) -> bool:
         return self._logged_out

@@ -96,6 +96,9 @@ class Guide:
                 [last.lane] if choice.lane % width == actor else range(actor, len(statuses), width)
             )
             self.overlapped |= any(statuses[lane] is not Status.DONE for lane in left)
+            # What an actor has set going, such as two webhooks, is serial only in its own order.
+            earlier = range(choice.lane % width + width, choice.lane, width)
+            self.overlapped |= any(lane in lanes for lane in earlier)
         if choice.fault == LATE_REPLY:
             self.holds_a_reply = True
             self.leave_model()  # to the services it is an order like any other

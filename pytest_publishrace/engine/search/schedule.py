@@ -27,7 +27,6 @@ _SPLIT = r"\.s([0-9a-f]{1,8})x([0-9]{1,10})"
 _FORMAT = re.compile(
     rf"v[12]\.([1-8])\.([a-zA-Z0-9]+)\.([0-9a-f]{{4}})((?:\.[bht][0-9a-f]{{1,8}}|{_SPLIT})*)"
 )
-_IN_FORMAT_1 = ("", LATE_REPLY, "crash", "freeze", "lost_commit", "lost_reply")
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,8 @@ class Schedule:
 
     @property
     def version(self) -> int:
-        has_new_fault = any(choice.fault not in _IN_FORMAT_1 for choice in self.choices)
-        return 2 if self.actors == 1 or self.ticks or self.splits or has_new_fault else 1
+        letters = (FAULTS[fault].version for _, fault in self.choices if fault in FAULTS)
+        return 2 if self.actors == 1 or self.ticks or self.splits else max(letters, default=1)
 
     def __str__(self) -> str:
         turns = ((choice, len(list(same))) for choice, same in groupby(self.choices))

@@ -1,4 +1,4 @@
-"""The fake behind a hard-coded URL, for httpx clients."""
+"""A fake behind a hard-coded URL, for httpx clients."""
 
 import anyio.to_thread
 import httpx
@@ -6,8 +6,7 @@ import respx
 
 from pytest_publishrace.engine.calls import Dropped
 from pytest_publishrace.errors import PublishraceError
-from pytest_publishrace.orchestrator.routes import Request
-from pytest_publishrace.orchestrator.server import Answer
+from pytest_publishrace.http.server import Answer
 
 
 class Mount(respx.MockRouter):
@@ -26,19 +25,18 @@ class Mount(respx.MockRouter):
         self.route(host__in=("127.0.0.1", "localhost", "::1")).pass_through()
 
     async def async_handler(self, request: httpx.Request) -> httpx.Response:
-        # A held build must not stop the caller's event loop.
+        # A held call must not stop the caller's event loop.
         return await anyio.to_thread.run_sync(self.handler, request, abandon_on_cancel=True)
 
     def record(self, *args: object, **kwargs: object) -> None:
         """Keep no history: a search makes calls without end, and the fake has its own."""
 
     def _respond(self, request: httpx.Request) -> httpx.Response:
-        target = request.url.raw_path.decode()
-        call = Request.parse(request.method, target, dict(request.headers), request.content)
         try:
-            reply = self._answer(call, None, request.extensions.get("timeout", {}).get("read"))
-        except Dropped:
+            return self._answer(request, None, request.extensions.get("timeout", {}).get("read"))
+        except Dropped as dropped:
+            if isinstance(dropped.__cause__, httpx.TransportError):  # a route's side effect
+                raise dropped.__cause__ from None
             raise httpx.RemoteProtocolError("Server disconnected", request=request) from None
         except TimeoutError:
             raise httpx.ReadTimeout("timed out", request=request) from None
-        return httpx.Response(reply.status, headers=reply.all_headers, content=reply.content)
