@@ -245,6 +245,3 @@ class _Part(Waiting):
 
     def awaits_follow_up(self) -> bool:
         return self.call.awaits_follow_up()
-
-    def abandon(self) -> None:
-        self.call.awaits_follow_up = bool

@@ -11,7 +11,7 @@ from tests.service.tables import write
 PYTHON = SERVICES / "python"
 PAGE = Path(__file__).parents[2] / "docs" / "your-service.md"
 # Every check runs, but with fewer repeats than by default.
-SIZES = {"publishers": 2, "rounds": 3, "budget": 40, "stories": 2}
+SIZES = {"publishers": 2, "rounds": 3, "budget": 60, "stories": 2}
 SMALL = [f"--publishrace-{name}={size}" for name, size in SIZES.items()]
 # These runs mostly wait for a service's timers, so they overlap well.
 SPREAD = "-p", "xdist", "-n3"
