@@ -164,7 +164,7 @@ class _Round:
         sites = {step.operation.course for step in steps}
         if steps and sites <= quiet and not self._setting.patience.has_missed_work:
             return False
-        if self._awaits_a_timer(HORIZON):
+        if self._awaits_a_timer(self._setting.habits.timeout + HORIZON):
             self._setting.patience.has_missed_work |= bool(self._traffic.arrivals)
             return True
         if not (self._setting.patience.has_missed_work or self._setting.background.pollers):
@@ -174,7 +174,7 @@ class _Round:
     def _awaits_a_timer(self, seconds: float) -> bool:
         """Wait for the next one that is due that soon after the last release."""
         threads = movers(self._first_mark, self._traffic.mark())
-        now, due = self._now(), self._setting.drain.next_timer(threads, self._moved + seconds)
+        now, due = self._now(), self._setting.drain.next_timer(threads, self._moved, seconds)
         if waits := due > now:
             self._settling.wait_for_news(due)
         return waits

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from math import inf
 
 from pytest_publishrace.engine.activity import HORIZON, Timer
 from pytest_publishrace.engine.background import Background
@@ -33,6 +34,7 @@ class Drain:
     @contextmanager
     def holding(self) -> Iterator[None]:
         self.held.clear()
+        self._old_threads = set(self._traffic.mark())
         with self._traffic.held():
             yield
 
@@ -122,7 +124,7 @@ class Drain:
                 continue
             until = quiet_since + max(HORIZON, 2 * background.period) if pending & awaited else 0.0
             if thorough or late:
-                until = max(until, self.next_timer(movers, quiet_since + HORIZON))
+                until = max(until, self.next_timer(movers, quiet_since))
             if until <= looked_at:
                 for signature in pending & awaited:
                     del background.pollers[signature]  # it has stopped
@@ -152,12 +154,19 @@ class Drain:
         timers, now = self._traffic.activity.timers(self._traffic.mark()), self._now()
         return [t for t in timers if t.due - now < (for_loops if t.kind is Wait.LOOP else HORIZON)]
 
-    def next_timer(self, movers: Collection[int], latest: float) -> float:
+    def horizon(self, timer: Timer) -> float:
+        """A thread that was started for the purpose is worth a longer wait than a loop's tick."""
+        is_new = timer.is_local and timer.thread not in self._old_threads
+        return max(self._timeout, HORIZON) if is_new and timer.kind is not Wait.LOOP else HORIZON
+
+    def next_timer(self, movers: Collection[int], since: float, longest: float = inf) -> float:
+        """When the next one is due, of those that are near enough to `since`."""
         activity = self._traffic.activity
         if not activity.exact or activity.peers.hidden:
-            return latest - HORIZON + QUICK_TIMER
+            return since + min(longest, QUICK_TIMER)
         timers = (t for t in activity.timers(movers) if t.thread not in self._background.threads)
-        return min((timer.due + 0.001 for timer in timers if timer.due < latest), default=0.0)
+        near = (t for t in timers if t.due < since + min(longest, self.horizon(t)))
+        return min((timer.due + 0.001 for timer in near), default=0.0)
 
 
 def _last(timers: list[Timer]) -> float:

@@ -143,9 +143,9 @@ class Patience:
 
     def came_late(self, seconds: float) -> bool:
         """Work came that long after it may have been set going. Say whether that is news."""
-        if self.probe >= min(seconds, HORIZON):
+        if self.probe >= min(seconds, self._habits.timeout):
             return False
-        self.probe = min(2 * seconds, HORIZON) + GRACE
+        self.probe = min(2 * seconds, max(HORIZON, seconds + 10 * GRACE)) + GRACE
         self.after = {site: wait for site, wait in self.after.items() if wait}
         self._habits.reconsider()
         return True

@@ -203,7 +203,8 @@ class Settling:
         tickers = (
             self._traffic.activity.timers(setting.shared.heard) if setting.shared.heard else []
         )
-        near = [t for t in timers + tickers if t.due - now < HORIZON and t.thread not in actors]
+        near = [t for t in timers + tickers if t.due - now < self._drain.horizon(t)]
+        near = [timer for timer in near if timer.thread not in actors]
         wait = self._patience.for_more(site)
         if wait and (setting.may_hide_timers or any(timer.due < now + wait for timer in near)):
             return wait

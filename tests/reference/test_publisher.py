@@ -33,6 +33,7 @@ def project(publisher):
     return publisher.deployments.create_project("shop", "owner@example.test")
 
 
+@pytest.mark.slow
 def test_five_publishers_are_explored_completely(race, orchestrator, publisher, project):
     def publish():
         with suppress(PublishInProgress):

@@ -15,6 +15,7 @@ SIZES = {"publishers": 2, "rounds": 3, "budget": 60, "stories": 2}
 SMALL = [f"--publishrace-{name}={size}" for name, size in SIZES.items()]
 # These runs mostly wait for a service's timers, so they overlap well.
 SPREAD = "-p", "xdist", "-n3"
+NOT_THE_LONGEST = "not (explore and (rule_05 or rule_12 or rule_16 or rule_17))"
 EXPIRING = """
     import pathlib
     from app import app, authorize, HTTPException
@@ -41,11 +42,18 @@ def test_the_python_service_passes_the_whole_contract(contract):
     assert {int(rule) for rule in passed} == set(range(1, 19))
 
 
-def test_the_drizzle_service_passes_behind_its_login(contract, node_folder):
-    """`make services` also makes the long searches."""
-    chosen = "not (explore and (rule_05 or rule_12 or rule_16 or rule_17))"
+@pytest.mark.parametrize(
+    ("chosen", "outcomes"),
+    [
+        ("rule_01 or rule_02 or rule_06 or rule_11", {"passed": 9}),
+        pytest.param(NOT_THE_LONGEST, {"passed": 50, "skipped": 3}, marks=pytest.mark.slow),
+    ],
+    ids=["main rules", "most rules"],
+)
+def test_the_drizzle_service_passes_behind_its_login(contract, node_folder, chosen, outcomes):
+    """It has no workspace and no agent. `make services` also makes the long searches."""
     result = contract(node_folder / "publishrace.toml", "-k", chosen, *SMALL, *SPREAD)
-    result.assert_outcomes(passed=50, skipped=3)  # It has no workspace and no agent.
+    result.assert_outcomes(**outcomes)
 
 
 def test_two_instances_expose_a_mutex_in_one_process(contract, node_folder, monkeypatch):

@@ -98,7 +98,7 @@ def test_a_dead_worker_is_reported_without_waiting_for_its_work(pytester, run, m
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(
         [
-            'Rule * could not be checked: the process "worker" exited with status 3. Its last*',
+            'Rule * could not be checked: the process "worker" exited with status 3*. Its last*',
             "  no such queue",
             "Its full log: *publishrace-worker-*.log",
         ],

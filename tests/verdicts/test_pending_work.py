@@ -122,6 +122,15 @@ def test_a_callback_on_a_timer_can_overtake_the_request(race, race_db, counter, 
     assert race.explore([lambda: submit("WHERE n = 0")], check, budget=60).complete
 
 
+@pytest.mark.slow
+def test_so_can_one_that_is_two_seconds_away(race, counter):
+    def submit():
+        threading.Timer(2, counter.run, ["UPDATE counter SET n = 2"]).start()
+        counter.run("UPDATE counter SET n = 1")
+
+    finds_a_race(race, [submit], lambda run: counter.value == 2)
+
+
 def test_a_watchdog_is_not_made_to_fire(race, counter):
     fired = []
 
