@@ -72,8 +72,8 @@ class Attribution:
             return current
         if from_a_poller and (is_known or not current):
             return None
-        owed = [current] if current and self._is_due(current) else []
-        candidates = list(dict.fromkeys(owed + self._machine.having(Status.STALLED)))
+        mains = [current, *self._machine.mains] if current else self._machine.mains
+        candidates = list(dict.fromkeys(filter(self._is_due, mains)))
         if is_known or not (current or operation.thread):
             candidates = [c for c in candidates if c.group not in self._habits.own_senders]
         if is_known:
