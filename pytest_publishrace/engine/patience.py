@@ -104,7 +104,8 @@ class Patience:
     def end(self, silence: Silence, ending: Ending, now: float, stepped_at: float) -> bool:
         """Say whether a timeout fired only because others were held."""
         site, enough = silence.site, min(2 * (now - silence.since) + GRACE, self._habits.limit)
-        if silence.gave_up(now) and site.cause is not Cause.TIME and not silence.sleeps:
+        is_a_pause = silence.sleeps or site.cause in (Cause.TIME, Cause.BOTH)
+        if silence.gave_up(now) and not is_a_pause:
             others_were_held = ending in (Ending.IN_A_STEP, Ending.IN_A_WAIT)
             ended_alone = ending is Ending.ALONE and site.cause is not Cause.OTHERS
             if not (silence.began_alone if others_were_held else ended_alone):
