@@ -28,7 +28,13 @@ from pytest_publishrace.postgres.servers.choice import open_server
 
 ROOT = Path(__file__).parents[1]
 FRONTRUN = ROOT / ".tools/frontrun/bin/frontrun"
-FRONTRUN_NEEDS = ["frontrun[sql]==0.8.0", "psycopg[binary,pool]", "psycopg2-binary"]
+FRONTRUN_NEEDS = [
+    "frontrun[sql]==0.8.0",
+    "psycopg[binary,pool]",
+    "psycopg2-binary",
+    "httpx",
+    "redis",
+]
 RIGHT = {"Racy": "race", "Fixed": "pass"}
 PEER_SECONDS = 15
 REPEATS = 3
