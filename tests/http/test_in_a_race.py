@@ -171,10 +171,10 @@ def test_a_handler_that_pauses_is_ordered_or_the_verdict_says_so(race, race_db, 
     def check(run):
         return race_db.execute("SELECT paid FROM orders").fetchone()
 
-    if pause < 1:
-        found(race.explore, actors, check)
-    else:
-        assert "went on after its run" in str(race.explore(actors, check, budget=30).assumptions[0])
+    found(race.explore, actors, check)
+    if pause > 1:
+        report = race.explore(actors, check, budget=30, timeout=1)  # less than the pause
+        assert "went on after its run" in str(report.assumptions[0])
 
 
 def test_a_handler_may_wait_for_its_callers_mutex(race, race_db, pay, sql):
