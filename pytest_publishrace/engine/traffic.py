@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
+from pytest_publishrace.clock import poll_until
 from pytest_publishrace.engine.activity import Activity, Mark
 from pytest_publishrace.engine.actors import Actor
 from pytest_publishrace.engine.service import Operation, Service
@@ -80,12 +81,7 @@ class Traffic:
         return bool(ready)
 
     def wait(self, done: Callable[[], object], seconds: float) -> bool:
-        deadline = self.activity.now() + seconds
-        while not done():
-            if (left := deadline - self.activity.now()) <= 0:
-                return False
-            self.poll(left)
-        return True
+        return poll_until(done, seconds, self.poll)
 
     def wait_for_timers(self, until: float, also: Callable[[], object] = bool) -> bool:
         """Say whether something came. This time is the application's, whatever the machine."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 
-from pytest_publishrace.clock import monotonic
+from pytest_publishrace.clock import poll_until
 from pytest_publishrace.engine.footprint import NOTHING, Footprint
 from pytest_publishrace.engine.habits import Habits
 from pytest_publishrace.engine.service import Changes, Offer, Operation, Outcome, Service
@@ -155,12 +155,7 @@ class Postgres(Service):
         return heard
 
     def wait(self, done: Callable[[], object], seconds: float) -> bool:
-        deadline = monotonic() + seconds
-        while not done():
-            if (left := deadline - monotonic()) <= 0:
-                return False
-            self.poll(left)
-        return True
+        return poll_until(done, seconds, self.poll)
 
     def clients(self) -> Iterable[int]:
         return (link.peer_port for link in self.proxy.links if link.client)
